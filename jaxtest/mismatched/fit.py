@@ -1,0 +1,116 @@
+"""The mismatched divergence and its test statistic: validation, broadcasting and gradients."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.custom_derivatives import SymbolicZero
+
+from jaxtest.checks import as_numbers, as_operand, check_one_alphabet, is_traced
+from jaxtest.features import check_size
+from jaxtest.mismatched.newton import is_newton
+from jaxtest.mismatched.solver import Solution, solve
+from jaxtest.numerics import finite_or_zero
+
+
+class Fit(NamedTuple):
+    """The mismatched divergence [...], the coefficients r [..., d] of the features, and a `Status` [...].
+
+    `value` and `r` are NaN where the fit did not converge. Where the supremum is not attained, `r` comes
+    within rounding of it; where it is infinite, `r` is 0. With dependent features, `r` is one maximiser of many.
+    """
+
+    value: Array
+    r: Array
+    status: Array
+
+
+def fit_mismatched(q: Any, p0: Any, features: Any, *, optimizer: Any = None) -> Fit:
+    """The mismatched divergence sup_r q(f) - log p0(exp f), over f = r · features (thesis, 2.23 and 2.26).
+
+    `q` and `p0` are laws [..., |A|] and `features` is [..., d, |A|]; leading axes broadcast. `optimizer` is any
+    optax optimiser, and `newton()` by default. The work is done in float64 whatever JAX's setting.
+
+    The value has first derivatives in all three arrays, by the envelope theorem; `r` is held constant.
+
+    >>> fit = fit_mismatched([0.1, 0.2, 0.7], [1 / 3, 1 / 3, 1 / 3], [[0, 1, 2]])
+    >>> print(f"{fit.value:.4f} {fit.r[0]:.4f} {Status(int(fit.status)).name}")
+    0.2948 1.0791 CONVERGED
+    """
+    return _checked_fit("q", q, p0, features, optimizer)
+
+
+def mismatched(x: Any, p0: Any, *, features: Any, optimizer: Any = None) -> Array:
+    """The mismatched test's statistic D^MM(x/n ‖ p0), for counts `x` [..., |A|] (thesis, 2.24).
+
+    It is Hoeffding's statistic, seen only through `features` [d, |A|]. Under p0, 2n times it tends to χ² with
+    `theory.degrees_of_freedom(p0, features)` degrees. It is NaN if the fit does not converge; see `fit_mismatched`.
+
+    >>> print(f"{mismatched([1, 2, 7], [1 / 3, 1 / 3, 1 / 3], features=[[0, 1, 2]]):.4f}")
+    0.2948
+    """
+    return _checked_fit("x", x, p0, features, optimizer).value
+
+
+def _checked_fit(name: str, weights: Any, p0: Any, features: Any, optimizer: Any) -> Fit:
+    operands = {name: as_operand(name, weights), "p0": as_operand("p0", p0)}
+    check_one_alphabet(operands)
+    features = _as_features(features, operands["p0"].shape[-1])
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise ValueError(f"optimizer must be an optax optimiser, such as optax.lbfgs(), not {optimizer!r:.80}")
+    dtype = jnp.result_type(float)
+    with jax.enable_x64(True):
+        return _fit(*operands.values(), features, None if is_newton(optimizer) else optimizer, dtype)
+
+
+def _as_features(values: Any, size: int) -> Any:
+    features: Any = jnp.asarray(values) if is_traced(values) else as_numbers("features", values)
+    if features.ndim == 1:
+        features = features[None]
+    if features.ndim == 0 or features.shape[-1] != size or features.shape[-2] == 0:
+        raise ValueError(
+            f"features must be [d, {size}], a row for each function and a column for each symbol, "
+            f"but has shape {np.shape(values)}"
+        )
+    check_size(*features.shape[-2:])
+    if not is_traced(features) and not np.isfinite(features).all():
+        raise ValueError("features holds NaN or an infinite entry")
+    return features
+
+
+@functools.partial(jax.jit, static_argnums=(3, 4))
+def _fit(weights: Array, p0: Array, features: Array, optimizer: Any, dtype: Any) -> Fit:
+    one = functools.partial(_fit_one, optimizer, dtype)
+    return Fit(*jnp.vectorize(one, signature="(a),(a),(d,a)->(),(d),()")(weights, p0, features))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _fit_one(optimizer: Any, dtype: Any, weights: Array, p0: Array, features: Array) -> tuple[Array, ...]:
+    return solve(weights, p0, features, optimizer, dtype)[:3]
+
+
+@functools.partial(_fit_one.defjvp, symbolic_zeros=True)
+def _envelope(optimizer: Any, dtype: Any, primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+    """At the maximum the objective is flat in r, so the value's derivative is the objective's with r held still."""
+    fit = _solve_once(optimizer, dtype, *primals)
+    # As in the other divergences, an infinite slope counts as 0, so that an empty symbol poisons no gradient.
+    slopes = (finite_or_zero(fit.slope_q), finite_or_zero(fit.slope_p0), jnp.outer(fit.r, fit.misfit))
+    change = sum(
+        (slope * tangent.astype(dtype)).sum()
+        for slope, tangent in zip(slopes, tangents, strict=True)
+        if not isinstance(tangent, SymbolicZero)
+    )
+    return fit[:3], (change, jnp.zeros_like(fit.r), np.zeros((), jax.dtypes.float0))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _solve_once(optimizer: Any, dtype: Any, weights: Array, p0: Array, features: Array) -> Solution:
+    return solve(weights, p0, features, optimizer, dtype)
+
+
+@_solve_once.defjvp
+def _refuse_second_derivative(*_: Any) -> Any:
+    raise NotImplementedError("the mismatched divergence has first derivatives only: a second would need that of r")

@@ -1,0 +1,32 @@
+"""How a fit ended, and how accurate it must be to count as finished."""
+
+import enum
+
+import jax.numpy as jnp
+from jax import Array
+
+# Far enough under the engine's tolerance for ties that types with equal values stay tied.
+TOLERANCE = 1e-12
+
+
+class Status(enum.IntEnum):
+    """How a fit ended. Compare it with the integers in `Fit.status`."""
+
+    CONVERGED = 0
+    """The supremum is finite and `r` attains it."""
+    UNATTAINED = 1
+    """The supremum is finite, but only approached as r grows: q's moments lie on the boundary of those possible."""
+    INFINITE = 2
+    """No law on the support of p0 has q's moments."""
+    NOT_CONVERGED = 3
+    """The optimiser stopped short of a value that could be vouched for. The value is NaN."""
+
+
+def is_at_optimum(value: Array, decrement: Array, reach: Array) -> Array:
+    """Whether `value + decrement / 2` is the maximum, judged by a Newton step that need not be taken.
+
+    `decrement` is the squared Newton decrement, and `reach` bounds the step's change u to any log probability.
+    The step turns the fitted law w into w (1 + u), which has exactly q's moments. For reach < 1 that is a law,
+    so a maximum exists, and the quadratic model misses it by at most about decrement * reach / 6.
+    """
+    return (reach < 0.5) & (decrement * reach <= TOLERANCE * jnp.maximum(value, 1e-30))

@@ -1,0 +1,57 @@
+"""What theory predicts, in NumPy float64, to lay beside measured errors.
+
+Nothing here uses JAX or the engine's formulas, so agreement between the two is a check on both. Logs are
+natural, thresholds and exponents are per test sample, and `ratio` is n_train / n.
+"""
+
+from jaxtest.theory.bounds import (
+    ErrorBounds,
+    finite_sample_threshold,
+    gutman_false_alarm_bound,
+    gutman_finite_sample_threshold,
+    variation_bounds,
+)
+from jaxtest.theory.exponents import (
+    chernoff_information,
+    gutman_exponent,
+    hoeffding_exponent,
+    min_training_ratio,
+    stein_exponent,
+    worst_case_exponent,
+)
+from jaxtest.theory.limits import (
+    LimitMoments,
+    chi2_false_alarm,
+    chi2_threshold,
+    degrees_of_freedom,
+    gutman_moments,
+    gutman_second_order,
+    hoeffding_moments,
+    mismatched_moments,
+    normal_miss,
+    stein_second_order,
+)
+
+__all__ = [
+    "ErrorBounds",
+    "LimitMoments",
+    "chernoff_information",
+    "chi2_false_alarm",
+    "chi2_threshold",
+    "degrees_of_freedom",
+    "finite_sample_threshold",
+    "gutman_exponent",
+    "gutman_false_alarm_bound",
+    "gutman_finite_sample_threshold",
+    "gutman_moments",
+    "gutman_second_order",
+    "hoeffding_exponent",
+    "hoeffding_moments",
+    "min_training_ratio",
+    "mismatched_moments",
+    "normal_miss",
+    "stein_exponent",
+    "stein_second_order",
+    "variation_bounds",
+    "worst_case_exponent",
+]

@@ -1,0 +1,205 @@
+"""Counts from real samples: sequences of any labels, and continuous values sorted into cells."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxtest.checks import MAX_SYMBOLS, as_count, as_numbers
+
+Missing = Literal["error", "drop", "count"]
+
+
+class LabelCounts(NamedTuple):
+    """The shared `alphabet` of labels, and `counts [samples, |A|]` in its order."""
+
+    alphabet: tuple[Hashable, ...]
+    counts: NDArray[np.int64]
+
+
+class CellCounts(NamedTuple):
+    """The `edges` between neighbouring cells, and `counts [samples, cells]` from the lowest cell up."""
+
+    edges: NDArray[np.float64]
+    counts: NDArray[np.int64]
+
+
+def count_labels(
+    *samples: Iterable[Hashable], alphabet: Iterable[Hashable] | None = None, missing: Missing = "error"
+) -> LabelCounts:
+    """Count each sample's labels on one shared alphabet (the types of the thesis's 2.11, times n).
+
+    A sample is a one-dimensional sequence of hashable labels: a list, a string, an array or a pandas column.
+    By default the alphabet is the declared categories of any categorical columns in their order, then the
+    other labels seen, sorted if they can be. Pass `alphabet` to fix the order, as a law p0 needs, or to keep
+    labels that were not seen; a label outside it is an error.
+
+    Missing values (None, NaN, NaT, pandas.NA, masked entries) are an error unless `missing` is "drop", or
+    "count", which makes them one more symbol, None, placed last unless `alphabet` holds it.
+
+    >>> alphabet, (x, train0) = count_labels(["no", "yes", "no"], ["yes", "maybe"])
+    >>> alphabet, x.tolist(), train0.tolist()
+    (('maybe', 'no', 'yes'), [0, 2, 1], [1, 0, 1])
+    """
+    _check_call(samples, missing)
+    tallies, absent = zip(*(_tally(index, sample, missing) for index, sample in enumerate(samples)), strict=True)
+    labels = _shared_alphabet(samples, tallies) if alphabet is None else _given_alphabet(alphabet, tallies)
+    if missing == "count" and None not in labels:
+        labels.append(None)
+    if len(labels) > MAX_SYMBOLS:
+        raise ValueError(
+            f"there are {len(labels):,} labels and the limit is {MAX_SYMBOLS:,}; use count_cells for continuous values"
+        )
+    counts = np.array([[tally.get(label, 0) for label in labels] for tally in tallies], dtype=np.int64)
+    if missing == "count":
+        counts[:, labels.index(None)] = absent
+    return LabelCounts(tuple(labels), counts)
+
+
+def count_cells(*samples: ArrayLike, partition: int | ArrayLike, missing: Missing = "error") -> CellCounts:
+    """Count each sample's real values in the cells of one partition of the line (thesis, end of section 3.2.2).
+
+    `partition` is the increasing edges between cells. A value on an edge belongs to the cell above it, and the
+    outer cells are unbounded, so k edges make k + 1 cells and no value is left out. Or it is a number of cells,
+    which are then cut at quantiles of the pooled samples; tied values stay together, which can leave fewer.
+    Pooled quantiles favour no sample, so a p-value conditional on the pooled counts stays valid.
+
+    Missing values are as in `count_labels`; with "count" they form one more cell, the last.
+
+    >>> edges, (x, train0) = count_cells([0.1, 2.5, 7.0], [-3.0, 1.0, 1.5], partition=[0, 2])
+    >>> x.tolist(), train0.tolist()
+    ([0, 1, 2], [1, 2, 0])
+    """
+    _check_call(samples, missing)
+    values, absent = zip(*(_reals(index, sample, missing) for index, sample in enumerate(samples)), strict=True)
+    edges = _quantile_edges(np.concatenate(values), partition) if np.ndim(partition) == 0 else _given_edges(partition)
+    counts = np.array([np.bincount(np.searchsorted(edges, v, side="right"), minlength=len(edges) + 1) for v in values])
+    return CellCounts(edges, np.column_stack([counts, absent]) if missing == "count" else counts)
+
+
+def _check_call(samples: Sequence[Any], missing: str) -> None:
+    if missing not in get_args(Missing):
+        raise ValueError(f"missing must be 'error', 'drop' or 'count', got {missing!r}")
+    if not samples:
+        raise ValueError("pass at least one sample")
+    for index, sample in enumerate(samples):
+        if isinstance(sample, Mapping | Set) or not isinstance(sample, Iterable):
+            raise ValueError(f"sample {index} must be a sequence of observations, got {type(sample).__name__}")
+        if (axes := getattr(sample, "ndim", 1)) != 1:
+            raise ValueError(f"sample {index} must be one-dimensional, such as one column; it has {axes} axes")
+
+
+def _check_sizes(index: int, present: int, absent: int, missing: Missing) -> None:
+    if absent and missing == "error":
+        raise ValueError(
+            f"sample {index} has {absent:,} missing of {present + absent:,} values; "
+            "pass missing='drop' to leave them out, or missing='count' to make them a symbol"
+        )
+    if present == 0 and not (absent and missing == "count"):
+        raise ValueError(f"sample {index} has no values to count")
+
+
+def _is_missing(label: object) -> bool:
+    differs = label != label  # True for NaN and NaT; pandas.NA and a masked entry answer with themselves
+    return label is None or (differs is label and not isinstance(label, bool | np.bool_)) or bool(differs)
+
+
+def _items(sample: Any) -> Iterable[Any]:
+    """Python's own objects where an array can give them: they hash far faster, and JAX scalars not at all."""
+    return sample.tolist() if hasattr(sample, "tolist") and not _holds(sample, "mM") else sample
+
+
+def _holds(sample: Any, kinds: str) -> bool:
+    """Whether this is an unmasked array or column, of a NumPy type of one of these kinds."""
+    dtype = getattr(sample, "dtype", None)
+    return isinstance(dtype, np.dtype) and dtype.kind in kinds and not np.ma.isMaskedArray(sample)
+
+
+def _tally(index: int, sample: Any, missing: Missing) -> tuple[dict[Hashable, int], int]:
+    """How often each label occurs, and how many values are missing."""
+    if _holds(sample, "biuf"):
+        labels, counts = np.unique(np.asarray(sample), return_counts=True)
+        seen = dict(zip(labels.tolist(), counts.tolist(), strict=True))
+    else:
+        try:
+            seen = Counter(_items(sample))
+        except TypeError as error:
+            raise ValueError(f"sample {index} must hold labels such as numbers, strings or tuples: {error}") from None
+    tally = {label: count for label, count in seen.items() if not _is_missing(label)}
+    present = sum(tally.values())
+    absent = sum(seen.values()) - present
+    _check_sizes(index, present, absent, missing)
+    return tally, absent
+
+
+def _shared_alphabet(samples: Sequence[Any], tallies: Sequence[Mapping[Hashable, int]]) -> list[Hashable]:
+    declared = [label for sample in samples for label in getattr(getattr(sample, "dtype", None), "categories", ())]
+    seen: list[Any] = list({label: None for tally in tallies for label in tally})
+    try:
+        seen = sorted(seen)
+    except TypeError:  # labels of several types, left in the order of their first appearance
+        _refuse_numbers_as_text(seen)
+    return list(dict.fromkeys(declared + seen))
+
+
+def _refuse_numbers_as_text(labels: Sequence[Hashable]) -> None:
+    """A column read as text beside one read as numbers would share no symbol, and look as different as can be."""
+    others = {label for label in labels if not isinstance(label, str)}
+    for label in labels:
+        try:
+            twice = isinstance(label, str) and float(label) in others
+        except ValueError:
+            continue
+        if twice:
+            raise ValueError(
+                f"the label {label!r} occurs both as text and as a number; convert the samples to one type"
+            )
+
+
+def _given_alphabet(alphabet: Iterable[Hashable], tallies: Sequence[Mapping[Hashable, int]]) -> list[Hashable]:
+    if isinstance(alphabet, set | frozenset) or not isinstance(alphabet, Iterable):
+        raise ValueError(f"alphabet must list the labels in order, got {type(alphabet).__name__}")
+    labels = [None if _is_missing(label) else label for label in _items(alphabet)]
+    known = Counter(labels)
+    if len(known) < len(labels):
+        raise ValueError(f"alphabet lists {known.most_common(1)[0][0]!r} more than once")
+    for index, tally in enumerate(tallies):
+        if strangers := [label for label in tally if label not in known]:
+            raise ValueError(f"sample {index} has labels that are not in the alphabet: {strangers[:5]}")
+    return labels
+
+
+def _reals(index: int, sample: Any, missing: Missing) -> tuple[NDArray[np.float64], int]:
+    """The values that are present, and how many are missing."""
+    if _holds(sample, "mMc") or isinstance(sample, str):
+        raise ValueError(f"sample {index} must hold real numbers, got {getattr(sample, 'dtype', 'text')}")
+    try:
+        items = sample if _holds(sample, "biuf") else [np.nan if _is_missing(v) else float(v) for v in _items(sample)]
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"sample {index} must hold real numbers: {error}") from None
+    values = np.asarray(items, dtype=np.float64)
+    present = values[~np.isnan(values)]
+    _check_sizes(index, len(present), len(values) - len(present), missing)
+    return present, len(values) - len(present)
+
+
+def _quantile_edges(pooled: NDArray[np.float64], partition: Any) -> NDArray[np.float64]:
+    cells = as_count("partition", partition, least=1, limit=MAX_SYMBOLS)
+    ordered = np.sort(pooled)
+    if not len(ordered):
+        raise ValueError("the samples have no values to take quantiles of")
+    # Edges are values of the data, so no cell is empty. One inside the lowest run of ties moves to the run's end.
+    first = np.searchsorted(ordered, ordered[0], side="right")
+    places = np.maximum(np.arange(1, cells) * len(ordered) // cells, first)
+    return np.unique(ordered[places[places < len(ordered)]])
+
+
+def _given_edges(partition: ArrayLike) -> NDArray[np.float64]:
+    edges = as_numbers("partition", partition).astype(np.float64)
+    if edges.ndim != 1 or np.isnan(edges).any() or not np.all(edges[1:] > edges[:-1]):
+        raise ValueError("partition must be a number of cells, or a strictly increasing list of edges")
+    if len(edges) >= MAX_SYMBOLS:
+        raise ValueError(f"partition makes {len(edges) + 1:,} cells and the limit is {MAX_SYMBOLS:,}")
+    return edges

@@ -21,6 +21,7 @@ class Basis(NamedTuple):
     white: Array  # [d, d + |A|], orthonormal under p0, so that the Hessian at r = 0 is the identity
     to_user: Array  # [d, d]: row i holds the coefficients of plain[i] in the user's features
     stray: Array  # [d, |A|]: the functions that vanish on the support, in units of their rounding
+    leverage: Array  # [|A|]: how many times that rounding they may be off by, at each symbol off the support
     noise: Array  # how far rounding may have moved the values in `plain`
 
 
@@ -81,8 +82,7 @@ def basis_of(p0: Array, features: Array) -> Basis:
         plain=plain,
         white=white / jnp.sqrt(variance + EPSILON**2)[:, None],
         to_user=coefficients * unit / scale,
-        stray=jnp.where(
-            independent[:, None] | support, 0, values / (blur[:, None] * (1 + jnp.abs(scaled).max(axis=0)))
-        ),
+        stray=jnp.where(independent[:, None] | support, 0, values / blur[:, None]),
+        leverage=jnp.where(support, 0, 1 + jnp.abs(scaled).max(axis=0) + jnp.abs(plain[:, d:]).sum(axis=0)),
         noise=jnp.clip(rounding * (length * unit[:, 0]).max(), 4 * EPSILON, 1e-6),
     )

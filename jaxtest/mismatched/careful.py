@@ -18,7 +18,7 @@ from jaxtest.mismatched.newton import newton
 from jaxtest.mismatched.status import TOLERANCE, Status, is_at_optimum
 from jaxtest.numerics import log, log1p
 
-NEWTON_STEPS = 300
+NEWTON_STEPS = 3000
 OTHER_STEPS = 20_000
 NEGLIGIBLE = -100.0  # the log of a probability too small to move any moment
 
@@ -29,7 +29,7 @@ def fit_carefully(q: Array, basis: Basis, optimizer: Any) -> Progress:
     start = jnp.zeros((d + len(q), q.shape[1]))
     if optimizer is None:
         # A distant symbol of tiny probability can make the decrement look small, so Newton goes much further.
-        fits = descend(newton(), functools.partial(_survey, basis, q, TOLERANCE**2), start, NEWTON_STEPS)
+        fits = descend(newton(), functools.partial(_survey, basis, q, EPSILON), start, NEWTON_STEPS)
     else:
         survey = functools.partial(_survey, basis, q, TOLERANCE)
         fits = descend(_on_white_coefficients(optimizer, basis, q), survey, start, OTHER_STEPS)

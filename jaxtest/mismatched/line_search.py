@@ -6,7 +6,7 @@ from jax import Array, lax
 from jaxtest.numerics import log
 
 LONGEST = 32.0  # in Newton steps: towards a boundary each gains only a factor e
-TRIES = 12
+TRIES = 40
 
 
 def line_search(log_w: Array, change: Array, f: Array) -> Array:

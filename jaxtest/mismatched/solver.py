@@ -77,7 +77,7 @@ def _solve_block(weights: Array, p0: Array, features: Array, optimizer: Any, dty
     # Mass off the support can move a function that is constant on it, and then its multiples have no bound.
     strays = jax.lax.cond(
         (p0 == 0).any(),
-        lambda: (jnp.abs(basis.stray @ q) > 4 * (p0 == 0) @ q).any(axis=0),
+        lambda: (jnp.abs(basis.stray @ q) > 4 * basis.leverage @ q).any(axis=0),
         lambda: jnp.zeros(lanes, bool),
     )
     status = jnp.where(valid, jnp.where(strays, Status.INFINITE, fits.status), Status.NOT_CONVERGED)

@@ -1,0 +1,97 @@
+"""Information measures of laws, in nats. The alphabet is the last axis, and leading axes broadcast.
+
+They are sums of non-negative terms, so they keep their relative precision as the laws approach each other.
+"""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxtest.checks import checked
+from jaxtest.numerics import deviance, finite_or_zero, log, log_ratio, power_deviance, real
+
+
+@checked
+def entropy(p: Array) -> Array:
+    """H(p) = -Σ p log p, for `p` of shape [..., |A|] (thesis, 3.12).
+
+    >>> round(float(entropy([0.5, 0.5, 0.0])), 4)
+    0.6931
+    """
+    p = real(p)
+    return (p * -finite_or_zero(log(p))).sum(axis=-1)
+
+
+@checked
+def kl(p: Array, q: Array) -> Array:
+    """D(p‖q) = Σ p log(p/q), for laws of shape [..., |A|]; infinite where q lacks a symbol of p (thesis, 2.9).
+
+    It is computed as Σ [p log(p/q) - p + q], so its gradient is that of this sum.
+
+    >>> round(float(kl([0.8, 0.2], [0.4, 0.6])), 4)
+    0.3348
+    """
+    p, q = real(p), real(q)
+    return deviance(p, q, p - q).sum(axis=-1)
+
+
+@checked
+def total_variation(p: Array, q: Array) -> Array:
+    """½ Σ |p - q|, for laws of shape [..., |A|] (thesis, 3.6)."""
+    return jnp.abs(real(p) - real(q)).sum(axis=-1) / 2
+
+
+def _log_weights(p: Array, q: Array, s: Array) -> Array:
+    """log(p^(1-s) q^s), where a zero to the power 0 is 1."""
+    log_p, log_q = log(p), log(q)
+    value = (1 - s) * finite_or_zero(log_p) + s * finite_or_zero(log_q)
+    vanishes = (jnp.isinf(log_p) & (s < 1)) | (jnp.isinf(log_q) & (s > 0))
+    diverges = (jnp.isinf(log_p) & (s > 1)) | (jnp.isinf(log_q) & (s < 0))
+    return jnp.where(vanishes, -jnp.inf, jnp.where(diverges, jnp.inf, value))
+
+
+@checked
+def renyi(p: Array, q: Array, order: Array | float) -> Array:
+    """The Rényi divergence log(Σ p^α q^(1-α)) / (α - 1), for laws [..., |A|] and an order α [...] in [0, ∞].
+
+    Order 1 is `kl`. Order K/(1 + K) is the best miss exponent with Kn training samples.
+    """
+    p, q, order = real(p), real(q), real(order)
+    alpha = jnp.where(jnp.isinf(order), 2, order)
+    scale = jnp.where(alpha == 1, 1, alpha - 1)
+    # Close laws: Σ p^α q^(1-α) = 1 + α(α - 1) Σ power_deviance.
+    divergence = power_deviance(p, q, p - q, alpha[..., None] - 1).sum(axis=-1)
+    excess = alpha * (alpha - 1) * finite_or_zero(divergence)
+    close = jnp.isfinite(divergence) & (jnp.abs(excess) < 0.5)
+    weights = jnp.where(p > 0, _log_weights(q, p, alpha[..., None]), -jnp.inf)
+    value = jnp.where(close, jnp.log1p(jnp.where(close, excess, 0)), jax.nn.logsumexp(weights, axis=-1)) / scale
+    value = jnp.where(jnp.isinf(order), log_ratio(p, q, p - q).max(axis=-1), jnp.abs(value))
+    return jnp.where((order == 1) | jnp.isnan(divergence), divergence, value)
+
+
+@checked
+def tilt(p0: Array, p1: Array, s: Array | float) -> Array:
+    """The law proportional to p0^(1-s) p1^s, for laws [..., |A|] and s [...] (thesis, 2.33).
+
+    It runs from p0 at s = 0 to p1 at s = 1, and is NaN where no such law exists, as between disjoint supports.
+    """
+    return jax.nn.softmax(_log_weights(real(p0), real(p1), real(s)[..., None]), axis=-1)
+
+
+def pooling_loss(a: Array, a_total: Array, b: Array, b_total: Array, gap: Array) -> Array:
+    """The log-likelihood that two samples lose by sharing one law, given gap = a b_total - b a_total."""
+    scale = 1 / (a_total + b_total)
+    pooled, excess = (a + b) * scale, gap * scale
+    return (deviance(a, pooled * a_total, excess) + deviance(b, pooled * b_total, -excess)).sum(axis=-1)
+
+
+@checked
+def jensen_shannon(p: Array, q: Array, ratio: Array | float) -> Array:
+    """K D(p‖m) + D(q‖m) with m = (K p + q) / (1 + K), for laws [..., |A|] and K = `ratio` [...].
+
+    This is the limit of `stats.gutman` when the training data follows p and is K times as long as the test
+    data, which follows q (thesis, 3.13). It rises to D(q‖p) at K = ∞.
+    """
+    p, q, ratio = real(p), real(q), real(ratio)
+    k = finite_or_zero(ratio)[..., None]
+    return jnp.where(jnp.isinf(ratio), kl(q, p), pooling_loss(k * p, k, q, jnp.ones_like(k), k * (p - q)))

@@ -1,0 +1,68 @@
+"""Where work runs: which devices, how many threads, and how kernels are compiled for them."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+
+from jaxtest.checks import as_count
+
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+
+
+def available() -> list[Any]:
+    """Every local device, or only the one that the user made JAX's default."""
+    chosen = jax.default_device.value
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)
+    return [chosen]
+
+
+def on_cpu() -> bool:
+    """Whether the work runs on the host's own cores."""
+    return available()[0].platform == "cpu"
+
+
+def threads() -> int:
+    """Host threads that launch work: one a core, or two an accelerator so that it never waits for the host."""
+    if setting := os.environ.get("JAXTEST_THREADS"):
+        return as_count("JAXTEST_THREADS", int(setting) if setting.isdecimal() else setting, least=1, limit=4096)
+    if not on_cpu():
+        return 2 * len(available())
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def block_size() -> int:
+    """Counts in a block of trials. On a CPU it stays in cache; elsewhere it is long enough to hide a launch."""
+    if on_cpu():
+        return 2**20
+    memory = (available()[0].memory_stats() or {}).get("bytes_limit", 2**33)
+    return min(2**26, 1 << (memory // 512).bit_length() - 1)
+
+
+def describe() -> str:
+    """The devices in use, such as "cpu (2 threads)"."""
+    devices = available()
+    kind = devices[0].device_kind if len(devices) == 1 else f"{len(devices)} x {devices[0].device_kind}"
+    return f"{kind} ({threads()} threads)" if on_cpu() else kind
+
+
+@contextlib.contextmanager
+def settings(device: Any = None) -> Iterator[None]:
+    """The JAX settings that the engine relies on, for this thread alone. A new thread inherits none."""
+    with (
+        jax.enable_x64(True),
+        jax.numpy_dtype_promotion("standard"),
+        jax.numpy_rank_promotion("allow"),
+        jax.default_matmul_precision("highest"),
+        contextlib.nullcontext() if device is None else jax.default_device(device),
+    ):
+        yield
+
+
+def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    """`jax.jit` with our compiler options. It cannot be called inside another; `__wrapped__` can."""
+    return functools.wraps(function)(jax.jit(function, compiler_options=CPU_OPTIONS, **options))

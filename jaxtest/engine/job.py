@@ -1,0 +1,119 @@
+"""One call of `evaluate`: shares its units of work among threads and devices, and merges them in order."""
+
+import collections
+import contextlib
+import hashlib
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Protocol, TypeVar
+
+import jax
+import numpy as np
+
+from jaxtest.engine import devices
+from jaxtest.engine.binding import Bound
+from jaxtest.problem import Problem
+
+T = TypeVar("T")
+
+
+class Checkpoint(Protocol):
+    """Somewhere to keep the tallies of one run, so that it can go on after an interruption."""
+
+    def load(self) -> dict[str, np.ndarray] | None:
+        """What was last saved, if anything."""
+
+    def due(self) -> bool:
+        """Whether it is time to save."""
+
+    def save(self, arrays: dict[str, np.ndarray], /) -> None:
+        """Keep these in place of what was there."""
+
+
+def _in_order(units: range, work: Callable[[int], T]) -> Generator[T, None, None]:
+    """work(unit) for each unit, with only a few finished ones waiting at a time."""
+    places, threads = devices.available(), min(devices.threads(), len(units))
+
+    def placed(unit: int) -> T:
+        with devices.settings(places[unit % len(places)]):
+            return work(unit)
+
+    if threads <= 1:
+        yield from map(placed, units)
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        running: collections.deque[Future[T]] = collections.deque()
+        for unit in units:
+            running.append(pool.submit(placed, unit))
+            if len(running) > 2 * threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@dataclass
+class Job:
+    """What a method is to do, and the means to do it. `label` describes the method and its settings."""
+
+    problem: Problem
+    statistics: dict[str, Bound]
+    thresholds: np.ndarray | None = None
+    progress: Callable[[float], None] | None = None
+    checkpoint: Checkpoint | None = None
+    label: str = ""
+    _reported: float = field(default=0.0, init=False)
+
+    @cached_property
+    def _saved(self) -> dict[str, np.ndarray]:
+        """Every stage's tally so far. One from another job, library version or kind of device is of no use."""
+        problem, thresholds = self.problem, None if self.thresholds is None else self.thresholds.tolist()
+        about = problem.n, problem.n_train, list(self.statistics), thresholds, self.label
+        text = repr((about, jax.__version__, devices.available()[0].device_kind))
+        digest = hashlib.sha256(text.encode() + problem.p0.tobytes() + problem.p1.tobytes()).hexdigest()
+        found = dict(self.checkpoint.load() or {}) if self.checkpoint else {}
+        return found if found.get("job") == digest else {"job": np.asarray(digest)}
+
+    def map(self, units: int, work: Callable[[int], T]) -> list[T]:
+        """[work(0), work(1), ...], on all cores or devices."""
+        return list(_in_order(range(units), work))
+
+    def fold(
+        self,
+        stage: str,
+        units: int,
+        work: Callable[[int], T],
+        merge: Callable[[T, T], T],
+        empty: T,
+        span: tuple[float, float] = (0.0, 1.0),
+    ) -> T:
+        """`empty` merged with each work(unit) in turn, so that the result does not depend on where they ran.
+
+        A tally is a pytree of NumPy arrays, checkpointed under the name `stage`. `span` is this stage's part
+        of the progress.
+        """
+        tally, done, shape = empty, 0, jax.tree.structure(empty)
+        keys = [f"{stage}.{leaf}" for leaf in range(shape.num_leaves)]
+        if self.checkpoint and stage in self._saved:
+            tally, done = shape.unflatten(self._saved[key][()] for key in keys), int(self._saved[stage])
+        with contextlib.closing(_in_order(range(done, units), work)) as parts:
+            for part in parts:
+                tally, done = merge(tally, part), done + 1
+                if self.checkpoint:
+                    self._saved.update(
+                        zip([stage, *keys], map(np.asarray, [done, *jax.tree.leaves(tally)]), strict=True)
+                    )
+                    if self.checkpoint.due():
+                        self.checkpoint.save(dict(self._saved))
+                self.report(span[0] + (span[1] - span[0]) * done / units)
+        return tally
+
+    def report(self, fraction: float) -> None:
+        """Tell the user how much is done. It never goes down."""
+        if self.progress and fraction > self._reported:
+            self._reported = fraction
+            self.progress(fraction)

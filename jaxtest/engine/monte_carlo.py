@@ -1,0 +1,202 @@
+"""Plain simulation: a pilot chooses the thresholds, and the rest of the trials stream through a tally."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxtest.checks import MAX_TRIALS, as_count, as_probability
+from jaxtest.engine import devices, tally, thresholds
+from jaxtest.engine.binding import Bound
+from jaxtest.engine.job import Job
+from jaxtest.engine.trials import Trials, short_rows
+from jaxtest.results import Estimate, Result
+
+REFINEMENTS = 2  # further passes, for a statistic whose pilot misled the choice of thresholds
+Pair = tuple[tally.Tally, tally.Tally]
+
+
+class Grid(NamedTuple):
+    """One statistic's thresholds, and what its pilot showed."""
+
+    thresholds: np.ndarray
+    spread: float
+    blind: float  # how many equal values a bin may hold without the pilot having seen two of them
+
+    @property
+    def cuts(self) -> np.ndarray:
+        return thresholds.cut(self.thresholds, self.spread)
+
+
+def _units(trials: Trials, first: int, stop: int) -> range:
+    """Where each unit of work starts. The size depends on the job alone, so threads and devices change nothing."""
+    if trials.on_cpu:
+        longest = min(max(2**18, 64 * math.isqrt(stop)), 2**27 // trials.width, 2**23)
+        size = min(longest, max((stop - first) // 16, 2**16 // trials.width))
+    else:
+        size = min(devices.block_size(), 64 * trials.lanes)
+    return range(first, stop, max(1, -(-size // trials.lanes)) * trials.lanes)
+
+
+def _pilot(job: Job, trials: Trials, count: int, stage: str, span: tuple[float, float]) -> list[tuple[Any, ...]]:
+    """Each statistic's first `count` values under both hypotheses, sorted."""
+    units = _units(trials, 0, count)
+
+    def work(unit: int) -> list[Any]:
+        return jax.device_get(list(trials.scores(units[unit], min(units.step, count - units[unit])).values()))
+
+    def join(a: list[Any], b: list[Any]) -> list[Any]:
+        return jax.tree.map(np.append, a, b)
+
+    pairs = job.fold(stage, len(units), work, join, [(np.empty(0), np.empty(0))] * len(trials.statistics), span)
+    return [tuple(map(np.sort, pair)) for pair in pairs]
+
+
+def _grid(pilots: tuple[Any, ...], count: int, asked: np.ndarray | None) -> Grid:
+    spread = thresholds.spread_of(*pilots)
+    chosen = thresholds.choose(pilots, count, spread)
+    repeats = max(np.count_nonzero(np.isfinite(values[1:]) & (values[1:] == values[:-1])) for values in pilots)
+    blind = 16 * count / len(pilots[0]) * min(1, 10 * repeats / len(pilots[0]))
+    return Grid(chosen if asked is None else np.union1d(chosen, asked), spread, blind)
+
+
+def _tallies(
+    job: Job, trials: Trials, pilots: list[Any], grids: list[Grid], count: int, stage: str, span: tuple[float, float]
+) -> list[Pair]:
+    """Each statistic's tallies of all `count` trials, the pilot's included."""
+    units, cuts = _units(trials, len(pilots[0][0]), count), [grid.cuts for grid in grids]
+
+    def summarise(values: Any, at: np.ndarray) -> tally.Tally:
+        if isinstance(values, np.ndarray):
+            values.sort()
+            return tally.summarise(values, at)
+        padded = np.pad(at, (0, (1 << len(at).bit_length()) - len(at)), mode="edge")  # few shapes to compile
+        found = tally.summarise(values.sort(stable=False), padded)
+        return found._replace(below=found.below[: len(at)])
+
+    def work(unit: int) -> list[Any]:
+        scores = trials.scores(units[unit], min(units.step, count - units[unit])).values()
+        return [tuple(summarise(values, at) for values in pair) for pair, at in zip(scores, cuts, strict=True)]
+
+    def merge(a: list[Any], b: list[Any]) -> list[Any]:
+        return [tuple(map(tally.merge, *pairs)) for pairs in zip(a, b, strict=True)]
+
+    start = [tuple(tally.summarise(values, at) for values in pair) for pair, at in zip(pilots, cuts, strict=True)]
+    return job.fold(stage, len(units), work, merge, start, span)
+
+
+def _refined(grid: Grid, pair: Pair, count: int) -> Grid | None:
+    """A finer grid, if some bin holds too much."""
+    counts, ties = tally.bin_counts(pair, count), thresholds.holds_one_value(grid.thresholds, grid.spread)
+    bins = np.flatnonzero(thresholds.too_coarse(counts, grid.blind) & ~ties)
+    if not bins.size:
+        return None
+    extremes = np.array([each.extremes for each in pair])
+    return grid._replace(thresholds=thresholds.refine(grid.thresholds, bins, counts, extremes))
+
+
+@dataclass(frozen=True)
+class MonteCarlo:
+    """Simulate `trials` trials under each hypothesis. Errors come with Clopper-Pearson intervals.
+
+    All statistics are scored on the same trials, and the hypotheses share each trial's training data.
+    A `seed` gives the same result whatever the number of threads or devices.
+
+    With a `width`, `trials` is only a cap. The run is then as long as it takes for the intervals of both errors to
+    be that narrow (that fraction of the value, if `relative`), at the false-alarm `levels`, or else at the
+    thresholds given to `evaluate`, or else everywhere. Separate, shorter runs plan that length, so the intervals
+    are as valid as those of a fixed one.
+    """
+
+    trials: int
+    seed: int = 0
+    _: KW_ONLY
+    confidence: float = 0.95
+    width: float | None = None
+    relative: bool = False
+    levels: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            trials=as_count("trials", self.trials, least=1, limit=MAX_TRIALS),
+            seed=as_count("seed", self.seed, least=0, limit=math.inf),
+            confidence=as_probability("confidence", self.confidence),
+            width=None if self.width is None else as_probability("width", self.width),
+            levels=tuple(as_probability("levels", level) for level in np.atleast_1d(self.levels)),
+        )
+        if self.width is None and (self.relative or self.levels):
+            raise ValueError("relative and levels say where a width applies, so they need a width")
+
+    def run(self, job: Job) -> dict[str, Result]:
+        """A result for each of the job's statistics."""
+        count = self.trials if self.width is None else self._plan(job, self.width)
+        return self._simulate(job, count, "run", 1.0)
+
+    def _plan(self, job: Job, width: float) -> int:
+        """The trials that `width` needs, judged from runs whose own trials are then put aside."""
+        z, count = NormalDist().inv_cdf((1 + self.confidence) / 2), 2**12
+
+        def errors(result: Result) -> list[Estimate]:
+            points = [result.at_false_alarm(level) for level in self.levels] or [result]
+            return [error for point in points for error in (point.false_alarm, point.miss)]
+
+        def needed(p: np.ndarray) -> float:
+            # A Clopper-Pearson interval is at most 2z √(p(1 - p)/T) + 3.7/T wide; solved for T.
+            with np.errstate(divide="ignore", invalid="ignore"):
+                goal, normal, rest = width * (p if self.relative else 1), z * np.sqrt(p * (1 - p)), z * z
+                return np.nan_to_num(((normal + np.sqrt(normal**2 + goal * rest)) / goal) ** 2, nan=np.inf).max()
+
+        most = math.inf if self.relative else needed(np.array(0.5))
+        while 8 * count < min(most, self.trials):
+            found = [
+                error for result in self._simulate(job, count, f"plan{count}", 0.0).values() for error in errors(result)
+            ]
+            value = np.concatenate([np.ravel(error.value) for error in found])
+            # Four standard errors to the costly side, so that the width is very seldom missed.
+            slack = 4 * np.sqrt(value * (1 - value) / count) + 8 / count
+            low, high = (value - slack).clip(min=0), (value + slack).clip(max=1)
+            most = 1.05 * needed(low if self.relative else np.clip(0.5, low, high))
+            count *= 4
+        return math.ceil(min(most, self.trials))
+
+    def _simulate(self, job: Job, count: int, label: str, share: float) -> dict[str, Result]:
+        groups: dict[int | None, dict[str, Bound]] = {}
+        for name, bound in job.statistics.items():
+            groups.setdefault(short_rows(job.problem, bound), {})[name] = bound
+        results = {}
+        for index, (rows, statistics) in enumerate(groups.items()):
+            trials = Trials(job, statistics, rows, (self.seed, label), count)
+            span = share * index / len(groups), share * (index + 1) / len(groups)
+            results |= self._stream(job, trials, count, f"{label}-{index}", span)
+        return {name: results[name] for name in job.statistics}
+
+    def _stream(self, job: Job, trials: Trials, count: int, stage: str, span: tuple[float, float]) -> dict[str, Result]:
+        size = -(-min(max(2**17, 64 * math.isqrt(count)), 2**21) // trials.lanes) * trials.lanes
+        middle = span[0] + (span[1] - span[0]) * min(1, size / count)
+        pilots = _pilot(job, trials, min(size, count), f"{stage}-pilot", (span[0], middle))
+        grids = [_grid(pair, count, job.thresholds) for pair in pilots]
+        for attempt in range(REFINEMENTS + 1):
+            pairs = _tallies(job, trials, pilots, grids, count, f"{stage}-pass{attempt}", (middle, span[1]))
+            if count <= size or attempt == REFINEMENTS:
+                break
+            finer = [_refined(grid, pair, count) for grid, pair in zip(grids, pairs, strict=True)]
+            if not any(finer):
+                break
+            grids = [new or old for new, old in zip(finer, grids, strict=True)]
+        named = zip(trials.statistics.items(), grids, pairs, strict=True)
+        return {name: self._result(job, bound, grid, pair, count) for (name, bound), grid, pair in named}
+
+    def _result(self, job: Job, statistic: Bound, grid: Grid, pair: Pair, count: int) -> Result:
+        counts, ties = tally.bin_counts(pair, count), thresholds.holds_one_value(grid.thresholds, grid.spread)
+        kept = counts.any(axis=0)
+        kept[[0, -1]] = True
+        if job.thresholds is not None:
+            kept[grid.thresholds.searchsorted(job.thresholds)] = True
+        curve = tally.curve(pair, grid.thresholds, kept, count, self.confidence)
+        reported = None if job.thresholds is None else curve.thresholds.searchsorted(job.thresholds)
+        auc = tally.auc(counts, ties, statistic.samples != ("x",), self.confidence)
+        moments = tally.moments(pair[0], count), tally.moments(pair[1], count)
+        return Result(job.problem, "monte_carlo", count, curve, reported, auc, moments)

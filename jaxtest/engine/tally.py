@@ -1,0 +1,79 @@
+"""What a simulation keeps of its trials: counts between thresholds, and moments. Tallies merge."""
+
+from statistics import NormalDist
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxtest.results import Curve, Estimate, Frequency, Moments
+
+
+class Tally(NamedTuple):
+    """One statistic under one hypothesis. `below` counts the values under each cut; the rest is of finite values."""
+
+    below: np.ndarray
+    finite: np.ndarray
+    mean: np.ndarray
+    squares: np.ndarray  # Σ (value - mean)²
+    extremes: np.ndarray
+
+
+def summarise(values: Any, cuts: Any) -> Tally:
+    """The tally of sorted `values`, on the host or a device. Sorting first needs no contended counters."""
+    xp = values.__array_namespace__()
+    start, stop = np.asarray(xp.searchsorted(values, xp.asarray([-np.finfo(float).max, np.inf]))).tolist()
+    below, finite = np.asarray(xp.searchsorted(values, cuts), np.int64), stop - start
+    if not finite:
+        return Tally(below, np.int64(0), np.float64(0), np.float64(0), np.array([np.inf, -np.inf]))
+    centre = values[(start + stop) // 2]  # the median is within a deviation of the mean, so nothing cancels
+    with np.errstate(over="ignore", invalid="ignore"):
+        shifted = values - centre if finite == len(values) else xp.where(xp.isfinite(values), values - centre, 0)
+        shift, squares = np.float64(shifted.sum()) / finite, np.float64(xp.einsum("i,i", shifted, shifted))
+        extremes = np.array([values[start], values[stop - 1]])
+        return Tally(below, np.int64(finite), np.float64(centre) + shift, squares - finite * shift**2, extremes)
+
+
+def merge(a: Tally, b: Tally) -> Tally:
+    """The tally of both sets of trials, by Chan's update."""
+    finite = a.finite + b.finite
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap, share = b.mean - a.mean, b.finite / max(finite, 1)
+        mean, squares = a.mean + gap * share, a.squares + b.squares + gap * (gap * share * a.finite)
+    extremes = np.array([min(a.extremes[0], b.extremes[0]), max(a.extremes[1], b.extremes[1])])
+    return Tally(a.below + b.below, finite, mean, squares, extremes)
+
+
+def bin_counts(pair: tuple[Tally, Tally], trials: int) -> np.ndarray:
+    """[2, bins]: under each hypothesis, the values from each cut up to the next."""
+    return np.diff([pair[0].below, pair[1].below], append=trials)
+
+
+def moments(tally: Tally, trials: int) -> Moments:
+    """The last cut must be +inf."""
+    finite, plus = int(tally.finite), trials - int(tally.below[-1])
+    mean, variance = (tally.mean, tally.squares / max(finite - 1, 1)) if finite else (np.nan, np.nan)
+    return Moments(float(mean), float(variance), (trials - finite - plus) / trials, plus / trials)
+
+
+def curve(pair: tuple[Tally, Tally], thresholds: np.ndarray, kept: np.ndarray, trials: int, confidence: float) -> Curve:
+    """Both errors at the thresholds that are `kept`."""
+    false_alarms, misses = trials - pair[0].below[kept], pair[1].below[kept]
+    return Curve(thresholds[kept], Frequency(false_alarms, trials, confidence), Frequency(misses, trials, confidence))
+
+
+def auc(counts: np.ndarray, ties: np.ndarray, paired: bool, confidence: float) -> Estimate:
+    """The Mann-Whitney estimate from `bin_counts`. `ties` marks the bins that hold one value.
+
+    The interval is DeLong's, widened by all that the order inside the other bins could change, and by what a
+    region that no trial reached could hold. Where trials are `paired` by their training data, the two
+    hypotheses' errors are taken as fully correlated, which is the worst case.
+    """
+    trials = counts[0].sum()
+    shares = counts / trials
+    passed = np.cumsum(counts, axis=1) / trials - shares / 2
+    value = min(1.0, (shares[1] * passed[0]).sum())
+    deviations = np.sqrt((shares * np.array([1 - passed[1] - value, passed[0] - value]) ** 2).sum(axis=1) / trials)
+    deviation = deviations.sum() if paired else np.hypot(*deviations)
+    unreached = np.log(2 / (1 - confidence)) / trials
+    margin = NormalDist().inv_cdf((1 + confidence) / 2) * deviation + unreached + shares.prod(axis=0)[~ties].sum() / 2
+    return Estimate.from_values(value, max(0.0, value - margin), min(1.0, value + margin))

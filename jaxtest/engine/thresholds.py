@@ -1,0 +1,120 @@
+"""Thresholds: the one tolerance for ties, and a grid that resolves a simulated ROC."""
+
+from typing import Any
+
+import numpy as np
+
+RELATIVE = 1e-11  # of the threshold: well above float64's rounding, well below the noise at n = 1e9
+FLOOR = 1e-9  # of the spread, for ties at 0
+STEP = 0.5  # standard errors of the false alarm from one threshold to the next
+ALWAYS = np.array([-np.inf, -1e308, np.inf])  # each infinity has a bin to itself
+
+
+def tolerance(thresholds: Any, spread: float) -> np.ndarray:
+    """How far under a threshold a value may fall and still count as equal to it."""
+    return np.where(np.isfinite(thresholds), np.maximum(RELATIVE * np.abs(thresholds), FLOOR * spread), 0)
+
+
+def cut(thresholds: Any, spread: float) -> np.ndarray:
+    """What to compare with: a rule decides 1 when `value >= cut`."""
+    return thresholds - tolerance(thresholds, spread)
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    return values[values.searchsorted(-np.inf, "right") : values.searchsorted(np.inf)]
+
+
+def spread_of(*samples: np.ndarray) -> float:
+    """The smaller interquartile range of sorted, typical values under each hypothesis.
+
+    Where the middle half is all one value, up to rounding, the quantiles move outwards until it is not.
+    """
+    spreads = []
+    for values in filter(len, map(_finite, samples)):
+        ranks = len(values) // 4 ** np.arange(1, 20)
+        low, high = values[ranks], values[-1 - ranks]
+        gaps, sizes = high - low, np.maximum(np.abs(low), np.abs(high))
+        # A middle that is noise around 0 shows as a gap that the next wider one dwarfs.
+        distinct = (gaps > RELATIVE * sizes) & (gaps > 1e-13 * np.append(gaps[1:], 0))
+        spreads += gaps[distinct][:1].tolist()
+    return min(spreads, default=0.0)
+
+
+def _ranks(size: int, trials: int, step: float) -> np.ndarray:
+    """Fractional ranks among `size` values: `step` standard errors of `trials` apart, and closer in the tails."""
+    angles = np.linspace(0, np.pi / 2, int(np.pi * np.sqrt(trials) / step) + 2)
+    tail = np.geomspace(1, size, int(12 * np.log(size)) + 1) - 1
+    if size < trials:  # few pilot values lie out here, and the gaps between them are erratic
+        tail = np.append(tail, np.linspace(0, np.sqrt(min(64, size - 1)), int(64 / step * np.sqrt(trials / size))) ** 2)
+    return np.concatenate([(size - 1) * np.sin(angles) ** 2, tail, size - 1 - tail])
+
+
+def _between(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """Quantiles, interpolated between values far enough apart for their gaps to be regular."""
+    last = len(values) - 1
+    near = np.array([0, 1, 3, 7, 15, 31]).clip(max=last)
+    knots = np.unique(np.concatenate([near, np.arange(63, last - 63, 48), last - near]))
+    return np.interp(ranks, knots, values[knots])
+
+
+def _beyond(values: np.ndarray, unseen: float, step: float) -> np.ndarray:
+    """Thresholds above the top of a pilot, where the whole run has about `unseen` values for each of the pilot's."""
+    top = values[-min(2, len(values))]
+    scale = (top - values[-min(64, len(values))]) / 3.5 or values[-1] - values[0] or abs(top) or 1.0
+    fine = min(0.05, step / 15 / np.sqrt(unseen))
+    outwards = top + scale * np.expm1(np.concatenate([np.arange(0, 3, fine), np.arange(3, 30, 0.1)]))
+    return np.append(outwards, top * np.exp(-np.arange(0, 20, 0.05))) if top < 0 else outwards  # 0 may be a bound
+
+
+def choose(pilots: tuple[np.ndarray, np.ndarray], trials: int, spread: float) -> np.ndarray:
+    """Thresholds for a run of `trials`, from its first values under each hypothesis, sorted."""
+    found = [ALWAYS]
+    for pilot, step in zip(pilots, (STEP, 8 * STEP), strict=True):
+        values = _finite(pilot)
+        if not len(values):
+            continue
+        ranks = _ranks(len(values), trials * len(values) // len(pilot), step)
+        at = np.rint(ranks).astype(int)
+        seen, margin = values[at], tolerance(values[at], spread)
+        tied = np.minimum(values.take(at + 1, mode="clip") - seen, seen - values.take(at - 1, mode="clip")) <= margin
+        # A value that repeats gets a bin just wide enough for it, so that the AUC knows that its pairs are ties.
+        found += [
+            seen[tied],
+            np.nextafter(seen + 2.5 * margin, np.inf).clip(min=np.where(seen == 0, 1e-300, -np.inf))[tied],
+        ]
+        if len(pilot) == trials:
+            found.append(seen)
+        else:
+            unseen = trials / len(pilot)
+            with np.errstate(over="ignore", invalid="ignore"):
+                found += [_between(values, ranks), _beyond(values, unseen, step), -_beyond(-values[::-1], unseen, step)]
+    thresholds = np.unique(np.concatenate(found))
+    return thresholds[~np.isnan(thresholds)]
+
+
+def holds_one_value(thresholds: np.ndarray, spread: float) -> np.ndarray:
+    """For the bin from each threshold to the next, whether all in it are ties."""
+    narrow = np.diff(thresholds[1:-1]) <= np.maximum(3 * tolerance(thresholds[1:-2], spread), 1e-300)
+    return np.concatenate([[True], narrow, [False, True]])
+
+
+def too_coarse(counts: np.ndarray, blind: float) -> np.ndarray:
+    """Which bins hold more than they should, by counts [2, bins]. `blind` allows for ties that the pilot missed."""
+    trials, through = counts[0].sum(), np.cumsum(counts, axis=1)
+    outside = np.minimum(through - counts, trials - through)
+    error = np.sqrt((outside[0] + counts[0] / 2) * (1 - (outside[0] + counts[0] / 2) / trials))
+    return (counts[0] > 2 + blind + error * (1 + min(blind, 1))) | (counts[1] > 4 + blind + outside[1])
+
+
+def refine(thresholds: np.ndarray, bins: np.ndarray, counts: np.ndarray, extremes: np.ndarray) -> np.ndarray:
+    """`thresholds` with more inside `bins`: evenly spread, and crowding towards both ends."""
+    found = [thresholds]
+    for at in bins:
+        held = counts[:, at] > 0
+        low = max(thresholds[at], extremes[held, 0].min())
+        high = min(thresholds[at + 1], extremes[held, 1].max())
+        pieces = int(np.clip(8 * np.sqrt(counts[:, at].max()), 16, 2**20 // len(bins) + 16))
+        ends = np.geomspace(1e-12, 1, pieces)
+        shares = np.concatenate([np.linspace(0, 1, pieces), ends, 1 - ends])
+        found.append(low * (1 - shares) + high * shares)
+    return np.unique(np.concatenate(found))

@@ -1,0 +1,143 @@
+"""Simulated trials: draws blocks of counts and scores every statistic on them."""
+
+import functools
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxtest.engine import devices
+from jaxtest.engine.binding import Bound
+from jaxtest.engine.job import Job
+from jaxtest.problem import Problem
+from jaxtest.sampling import Sampler, bits, sampler_for, short, sparse
+
+# The draws of one trial. The hypotheses share the training data.
+ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1", "train1")}
+
+Scores = dict[str, tuple[Any, Any]]
+
+
+@functools.partial(devices.kernel, static_argnames="lanes")
+def draw_counts(sampler: Sampler, stream: Array, first: int, lanes: int) -> Array:
+    """Counts [|A|, lanes] for the trials from `first` on."""
+    return sampler.draw(bits.states(stream, first, lanes))
+
+
+@functools.partial(devices.kernel, static_argnames=("lanes", "length"))
+def draw_symbols(sampler: sparse.Sparse, stream: Array, first: int, lanes: int, length: int) -> Array:
+    """The sequences [length, lanes] that `draw_counts` would count, padded with |A|."""
+    positions = jnp.arange(length, dtype=jnp.int32)
+    symbols = sampler.symbols(bits.states(stream, first, lanes), positions)
+    return jnp.where(positions[:, None] < sampler.n, symbols, len(sampler.p))
+
+
+@devices.kernel
+def score_counts(statistic: Bound, counts: Mapping[str, Array]) -> Array:
+    """The statistic [lanes]. It is compiled apart from the samplers, so that each is compiled only once."""
+    return statistic.score(counts)
+
+
+@functools.partial(devices.kernel, static_argnames="size")
+def score_symbols(statistic: Bound, symbols: Mapping[str, Array], laws: Mapping[str, Array], size: int) -> Array:
+    """The statistic [lanes], on the short form of these sequences."""
+    return statistic.score(short.short_form(symbols, laws, size, devices.block_size() // 8))
+
+
+def _sample(problem: Problem, role: str) -> tuple[np.ndarray, int]:
+    """The law and size of one draw."""
+    side = int(role[-1])
+    return (problem.p0, problem.p1)[side], problem.n if role[0] == "x" else problem.n_train[side]
+
+
+def short_rows(problem: Problem, statistic: Bound) -> int | None:
+    """The length of the short form, if this statistic can take it and it is much shorter than the alphabet."""
+    rows = sum(short.padded_length(_sample(problem, ROLES[name][0])[1]) for name in statistic.samples)
+    if 4 * rows > problem.alphabet_size or not statistic.lumpable:
+        return None
+    return rows if all(np.count_nonzero(getattr(problem, law)) > rows for law in statistic.source.laws) else None
+
+
+class Trials:
+    """The trials of one seed, for statistics that all take whole counts or all take a short form of `rows`."""
+
+    def __init__(self, job: Job, statistics: dict[str, Bound], rows: int | None, seed: tuple[Any, ...], count: int):
+        self.problem, self.rows, self.on_cpu = job.problem, rows, devices.on_cpu()
+        self.width = rows or job.problem.alphabet_size
+        self.statistics = {name: bound.shortened(rows) if rows else bound for name, bound in statistics.items()}
+        self.whole = statistics
+        roles = sorted({role for bound in statistics.values() for name in bound.samples for role in ROLES[name]})
+        self.streams = {role: bits.stream(*seed, role) for role in roles}
+        # Few block shapes, so that little is compiled: the full one, and a small one for short runs.
+        most = 1 << max(0, (devices.block_size() // self.width).bit_length() - 1)
+        self.lanes = min(max(most, 8), 2**15) if self.on_cpu else most
+        if count < 2 * self.lanes:
+            self.lanes = max(min(self.lanes, 16), self.lanes // (4 if self.on_cpu else 32))
+
+        samples = {role: (role[-1], _sample(job.problem, role)[1]) for role in roles}
+        distinct = list({sample: role for role, sample in samples.items()}.items())
+
+        def build(index: int) -> Sampler:
+            return sampler_for(*_sample(job.problem, distinct[index][1]), count, self.on_cpu)
+
+        indices = range(len(distinct))
+        built = job.map(len(distinct), build) if count * self.width > 2**20 else list(map(build, indices))
+        by_sample = {sample: sampler for (sample, _), sampler in zip(distinct, built, strict=True)}
+        self._samplers = {role: by_sample[sample] for role, sample in samples.items()}
+        self._placed: dict[Any, Any] = {}
+        self._lock = threading.Lock()
+
+    def _on_device(self) -> Any:
+        """The samplers, statistics and laws, copied to this thread's device only once."""
+        laws = {"p0": self.problem.p0, "p1": self.problem.p1} if self.rows else {}
+        with self._lock:
+            device = devices.available()[0]
+            if device not in self._placed:
+                self._placed[device] = jax.device_put((self._samplers, list(self.statistics.values()), laws), device)
+            return self._placed[device]
+
+    def _block(self, first: int) -> Scores:
+        samplers, statistics, laws = self._on_device()
+        score: Callable[[Bound, dict[str, Array]], Array] = score_counts
+        if self.rows:
+            drawn = {
+                role: draw_symbols(
+                    sampler, self.streams[role], first, self.lanes, short.padded_length(_sample(self.problem, role)[1])
+                )
+                for role, sampler in samplers.items()
+            }
+
+            def score(bound: Bound, symbols: dict[str, Array]) -> Array:
+                named = {law: laws[law] for law in bound.program.inputs if law in laws}
+                return score_symbols(bound, symbols, named, self.problem.alphabet_size)
+        else:
+            drawn = {role: draw_counts(each, self.streams[role], first, self.lanes) for role, each in samplers.items()}
+        return {
+            name: tuple(score(bound, {each: drawn[ROLES[each][side]] for each in bound.samples}) for side in (0, 1))
+            for name, bound in zip(self.statistics, statistics, strict=True)
+        }
+
+    def _nan_error(self, name: str, side: int, trial: int) -> ValueError:
+        roles = {sample: ROLES[sample][side] for sample in self.whole[name].samples}
+        counts = {each: draw_counts(self._samplers[role], self.streams[role], trial, 1) for each, role in roles.items()}
+        return self.whole[name].nan_error({sample: np.ravel(row) for sample, row in counts.items()})
+
+    def scores(self, first: int, count: int) -> Scores:
+        """Each statistic's values [count] under both hypotheses: in NumPy on a CPU, else on the device."""
+        xp: Any = np if self.on_cpu else jnp
+        blocks = []
+        for start in range(first, first + count, self.lanes):
+            blocks.append(self._block(start))
+            jax.block_until_ready(blocks[-2:-1])  # or the counts of every block would wait in memory together
+        scores = {}
+        for name in self.statistics:
+            pair = [xp.concatenate([block[name][side] for block in blocks])[:count] for side in (0, 1)]
+            for side, values in enumerate(pair):
+                if xp.isnan(values.max()):
+                    raise self._nan_error(name, side, first + int(xp.argmax(xp.isnan(values))))
+            scores[name] = pair[0], pair[1]
+        return scores

@@ -1,0 +1,92 @@
+"""Probabilities with their uncertainty."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+def _log(value: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return np.log(value)
+
+
+class Estimate:
+    """A probability, or an array of them, as NumPy float64: `value`, within the interval `low` to `high`.
+
+    `log_value`, `log_low` and `log_high` are their logs, which stay right where the values underflow to 0.
+    Indexing an array of estimates gives an `Estimate` too.
+    """
+
+    def __init__(self, value: Any, low: Any, high: Any, log_value: Any, log_low: Any, log_high: Any) -> None:
+        self.value, self.low, self.high = value, low, high
+        self.log_value, self.log_low, self.log_high = log_value, log_low, log_high
+
+    @staticmethod
+    def from_values(value: Any, low: Any, high: Any) -> "Estimate":
+        """From probabilities that float64 can hold."""
+        values = [np.asarray(array, np.float64)[()] for array in (value, low, high)]
+        return Estimate(*values, *map(_log, values))
+
+    @staticmethod
+    def from_logs(log_value: Any, log_low: Any = None, log_high: Any = None) -> "Estimate":
+        """From logs. Without an interval, the value is exact."""
+        logs = [np.asarray(log_value if log is None else log, np.float64)[()] for log in (log_value, log_low, log_high)]
+        return Estimate(*map(np.exp, logs), *logs)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Plain arrays for `from_arrays`."""
+        names = ("value", "low", "high", "log_value", "log_low", "log_high")
+        return {name: np.asarray(getattr(self, name)) for name in names}
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Estimate":
+        """The estimate that `to_arrays` described."""
+        kind = Frequency if "hits" in arrays else Estimate
+        return kind(**{name: array[()] for name, array in arrays.items()})
+
+    def __getitem__(self, index: Any) -> "Estimate":
+        return Estimate(**{name: array[index] for name, array in self.to_arrays().items()})
+
+    def __repr__(self) -> str:
+        if np.size(self.value) > 1000:  # NumPy would show only the ends, and their intervals take time
+            return f"Estimate(value={self.value!r}, ...)"
+        shown = {name: getattr(self, name) for name in ("value", "low", "high")}
+        with np.printoptions(precision=6):
+            parts = [f"{name}={part}" if np.ndim(part) else f"{name}={part:.6g}" for name, part in shown.items()]
+        if np.ndim(self.value) == 0 and self.value == 0 and np.isfinite(self.log_value):
+            parts.append(f"log_value={self.log_value:.6g}")
+        return f"Estimate({', '.join(parts)})"
+
+
+class Frequency(Estimate):
+    """`hits` out of `trials`, with a Clopper-Pearson interval.
+
+    The interval is worked out when first read: on a long curve it costs more than the simulation.
+    """
+
+    def __init__(self, hits: Any, trials: int, confidence: float) -> None:
+        self.hits, self.trials, self.confidence = hits, trials, confidence
+        self.value = np.divide(hits, trials)
+        self.log_value = _log(self.value)
+
+    def _bound(self, upper: bool) -> Any:
+        from scipy.special import betainccinv, betaincinv  # a third of a second, which many runs never need
+
+        hits, position = np.unique(self.hits, return_inverse=True)
+        tail, misses = (1 - self.confidence) / 2, self.trials - hits
+        if upper:
+            return np.where(misses > 0, betainccinv(hits + 1, np.maximum(misses, 1), tail), 1.0)[position]
+        return np.where(hits > 0, betaincinv(np.maximum(hits, 1), misses + 1, tail), 0.0)[position]
+
+    low = cached_property(lambda self: self._bound(upper=False))
+    high = cached_property(lambda self: self._bound(upper=True))
+    log_low = cached_property(lambda self: _log(self.low))
+    log_high = cached_property(lambda self: _log(self.high))
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        return {name: np.asarray(getattr(self, name)) for name in ("hits", "trials", "confidence")}
+
+    def __getitem__(self, index: Any) -> "Frequency":
+        return Frequency(self.hits[index], self.trials, self.confidence)

@@ -1,0 +1,58 @@
+"""Families of laws on the symbols 0, ..., size - 1, as NumPy float64 vectors."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxtest.checks import MAX_SYMBOLS, as_count, as_numbers, check_weights
+
+
+def _symbols(size: int) -> np.ndarray:
+    return np.arange(as_count("size", size, least=1, limit=MAX_SYMBOLS))
+
+
+def _from_logs(name: str, value: float, logs: np.ndarray) -> np.ndarray:
+    if not np.isfinite(value):
+        raise ValueError(f"{name} must be finite, not {value}")
+    weights = value * logs
+    return from_weights(np.exp(weights - weights.max()))
+
+
+def from_weights(weights: Any) -> np.ndarray:
+    """The law proportional to non-negative `weights` [..., |A|], such as counts or percentages.
+
+    >>> from_weights([9, 3, 3, 1]).tolist()
+    [0.5625, 0.1875, 0.1875, 0.0625]
+    """
+    array = as_numbers("weights", weights).astype(np.float64)
+    check_weights("weights", array)
+    largest = array.max(axis=-1, keepdims=True)
+    if not largest.all():
+        raise ValueError("weights must not all be 0")
+    array = np.ldexp(array, -np.frexp(largest)[1])  # exact, and the sum cannot overflow
+    return array / array.sum(axis=-1, keepdims=True)
+
+
+def uniform(size: int) -> np.ndarray:
+    """p(k) = 1 / size."""
+    return from_weights(np.ones_like(_symbols(size)))
+
+
+def zipf(size: int, exponent: float = 1.0) -> np.ndarray:
+    """p(k) ∝ (k + 1)^-exponent."""
+    return _from_logs("exponent", exponent, -np.log1p(_symbols(size)))
+
+
+def geometric(size: int, ratio: float = 0.5) -> np.ndarray:
+    """p(k) ∝ ratio^k."""
+    if not ratio > 0:
+        raise ValueError(f"ratio must be positive, not {ratio}")
+    return _from_logs("ratio", np.log(ratio), _symbols(size))
+
+
+def dirichlet(size: int, concentration: float = 1.0, seed: int | Sequence[int] = 0) -> np.ndarray:
+    """A random law from the symmetric Dirichlet distribution. Concentration 1 is uniform on the simplex."""
+    if not 0 < concentration < np.inf:
+        raise ValueError(f"concentration must be positive and finite, not {concentration}")
+    return from_weights(np.random.default_rng(seed).dirichlet(np.full(_symbols(size).size, concentration)))

@@ -1,0 +1,158 @@
+"""Elementwise building blocks that neither cancel nor fall apart at zero, in float32 and float64.
+
+Most take the gap `a - b` beside `a` and `b`: callers know it more precisely than a subtraction would give it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def real(values: Any) -> Array:
+    """`values` in JAX's default float type, which is float64 only where that is enabled."""
+    return jnp.asarray(values, dtype=float)
+
+
+def horner(x: Array, coefficients: Sequence[float]) -> Array:
+    """c0 + c1 x + c2 x² + ..."""
+    value = jnp.full_like(x, coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        value = value * x + coefficient
+    return value
+
+
+def _bits(x: Array) -> Array:
+    return lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}")
+
+
+def _log_parts(a: Array, b: Array, gap: Array) -> tuple[Array, Array, Array]:
+    """k, v and tail with log(a/b) = k log 2 + 2v + tail, for positive a and b.
+
+    The floats' bit patterns give the power of two nearest to a/b, and the rest is 2 atanh(v) with
+    |v| < 0.21. That is one division and no library call, so it vectorises in float64 too.
+    """
+    mantissa = jnp.finfo(a.dtype).nmant
+    k = (_bits(a) - _bits(b) + (1 << (mantissa - 1))) >> mantissa
+    near = lax.bitcast_convert_type(_bits(b) + (k << mantissa), a.dtype)
+    v = jnp.where(k == 0, gap, a - near) * 0.5 / (0.5 * a + 0.5 * near)
+    terms = 10 if mantissa > 23 else 5
+    return k.astype(jnp.int32).astype(a.dtype), v, v * (v * v) * horner(v * v, [2 / (2 * j + 3) for j in range(terms)])
+
+
+def _is_zero(x: Array) -> Array:
+    return x < jnp.finfo(x.dtype).tiny  # XLA flushes denormals on some devices, so we do on all
+
+
+def _quotient(a: Array, b: Array) -> Array:
+    """a / b, and 0 where b is 0, with finite gradients."""
+    return jnp.where(_is_zero(b), 0, a / jnp.where(_is_zero(b), 1, b))
+
+
+@jax.custom_jvp
+def log_ratio(a: Array, b: Array, gap: Array) -> Array:
+    """log(a/b) for finite a, b ≥ 0, to full relative precision. 0/0 gives 0."""
+    a, b, gap = jnp.broadcast_arrays(a, b, gap)
+    k, v, tail = _log_parts(a, b, gap)
+    value = k * math.log(2) + (2 * v + tail)
+    value = jnp.where(_is_zero(a), jnp.where(_is_zero(b), 0, -jnp.inf), jnp.where(_is_zero(b), jnp.inf, value))
+    return jnp.where(jnp.isnan(gap), gap, value)
+
+
+@log_ratio.defjvp
+def _log_ratio_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    a, b, _ = primals
+    value = log_ratio(*primals)
+    return value, jnp.where(jnp.isinf(value), 0, _quotient(tangents[0], a) - _quotient(tangents[1], b))
+
+
+def log(x: Array) -> Array:
+    """The natural logarithm. XLA's own calls the C library for each float64 on a CPU."""
+    value = log_ratio(x, jnp.ones_like(x), x - 1)
+    return jnp.where(x < 0, jnp.nan, jnp.where(x == jnp.inf, x, value))
+
+
+def log1p(x: Array) -> Array:
+    """log(1 + x), vectorised like `log`."""
+    value = log_ratio(1 + x, jnp.ones_like(x), x)
+    return jnp.where(x < -1, jnp.nan, jnp.where(x == jnp.inf, x, value))
+
+
+def finite_or_zero(x: Array) -> Array:
+    """`x` with its infinities replaced by 0."""
+    return jnp.where(jnp.isinf(x), 0, x)
+
+
+@jax.custom_jvp
+def deviance(a: Array, b: Array, gap: Array) -> Array:
+    """a log(a/b) - a + b, which is never negative, so that a sum of them cannot cancel."""
+    a, b, gap = jnp.broadcast_arrays(a, b, gap)
+    k, v, tail = _log_parts(a, b, gap)
+    value = a * tail + jnp.where(k == 0, gap * v, a * (k * math.log(2) + 2 * v) - gap)
+    value = jnp.where(_is_zero(a), b, jnp.where(_is_zero(b), jnp.inf, value))
+    return jnp.where(jnp.isnan(gap), gap, value)
+
+
+@deviance.defjvp
+def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    # The slope of a log a at 0 is infinite. It is taken as 0, so that empty symbols poison no gradient.
+    a, b, gap = primals
+    slope_b = jnp.where(_is_zero(a), 1, -_quotient(gap, b))
+    return deviance(*primals), finite_or_zero(log_ratio(*primals)) * tangents[0] + slope_b * tangents[1]
+
+
+def power_deviance(a: Array, b: Array, gap: Array, power: Array) -> Array:
+    """[a (a/b)^λ - a - λ(a - b)] / (λ(λ + 1)) for λ = `power`: `deviance` at 0, and its mirror image at -1."""
+    mirror = power < -0.5
+    a, b, gap = jnp.where(mirror, b, a), jnp.where(mirror, a, b), jnp.where(mirror, -gap, gap)
+    power = jnp.where(mirror, -1 - power, power)
+    ratio = finite_or_zero(log_ratio(a, b, gap))
+    t = power * ratio
+    small = jnp.abs(t) < 0.5
+    # a (e^t - 1 - t) / λ, by its series where the difference would cancel.
+    series = a * t * ratio * horner(t, [1 / math.factorial(j + 2) for j in range(14)])
+    half = jnp.exp(t / 2)
+    excess = jnp.where(small, series, (a * half * half - a * (1 + t)) / jnp.where(small, 1, power))
+    value = (deviance(a, b, gap) + excess) / (power + 1)
+    return jnp.where(_is_zero(b) & (power < 0), _quotient(a, -power), value)
+
+
+def stirling_series(reciprocal: Array) -> Array:
+    """log Γ(z) - (z - ½) log z + z - ½ log 2π from 1/z, within 2e-14 for z ≥ 8."""
+    terms = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
+    return reciprocal * horner(reciprocal * reciprocal, terms)
+
+
+def log_gamma_remainder(z: Array) -> Array:
+    """log Γ(z) - z log z + z - ½ log 2π for z > 0: what is left once the terms that cancel are taken out."""
+    shifted = z + 8
+    reciprocal = 1 / shifted
+    rising = math.prod([(z + j) * reciprocal for j in range(8)], start=jnp.sqrt(shifted))
+    return z * log_ratio(shifted, z, jnp.full_like(z, 8)) - 8 - log(rising) + stirling_series(reciprocal)
+
+
+def _halves(x: Array) -> tuple[Array, Array]:
+    """The leading 12 bits of `x` and the rest, as float32. Masking bits is safe from XLA's rewrites."""
+    high = lax.bitcast_convert_type(_bits(lax.stop_gradient(real(x))) & -4096, jnp.float32)
+    return high, real(x - high.astype(x.dtype)) if jnp.issubdtype(x.dtype, jnp.integer) else real(x) - high
+
+
+def cross(a: Array, b: Array, c: Array, d: Array) -> Array:
+    """ab - cd, for integers or floats, with 35 or more bits of the products kept."""
+    if real(0).dtype == jnp.float64:
+        return real(a) * real(b) - real(c) * real(d)
+    (a1, a0), (b1, b0), (c1, c0), (d1, d0) = map(_halves, (a, b, c, d))
+    return (a1 * b1 - c1 * d1) + ((a1 * b0 + a0 * real(b)) - (c1 * d0 + c0 * real(d)))
+
+
+def total(counts: Array) -> Array:
+    """The sample size, with the alphabet's axis kept. Integers stay exact, whatever their width."""
+    return counts.sum(axis=-1, keepdims=True, dtype=float if jnp.issubdtype(counts.dtype, jnp.floating) else int)
+
+
+def residual(counts: Array, p: Array) -> Array:
+    """counts - n p, to a small part of one count even in float32 at n = 1e9."""
+    return cross(counts, jnp.ones((), int), total(counts), p)

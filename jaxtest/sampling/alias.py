@@ -1,0 +1,55 @@
+"""Walker's alias tables: one random word and one lookup draw from a row of probabilities.
+
+A row has 2^bits entries. Each holds its alias in its low `bits` bits, and above them the chance of staying.
+"""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+# Tables are padded to these lengths, so that a new law seldom compiles anything.
+LENGTHS = (2**14, 2**17, 2**20, 2**23)
+
+
+def build(weights: np.ndarray) -> np.ndarray:
+    """The tables, flattened, for rows of weights [rows, 2^bits]. A weight of 0 is never drawn.
+
+    The weights are rounded to integers, at a cost in total variation of at most weights.size / 2^61 a row,
+    and all that follows is exact. Light entries are filled, in order, from heavy ones; a heavy one that
+    gives too much is filled from the next. Each row balances, so one pass serves all rows.
+    """
+    rows, width = weights.shape
+    bits = width.bit_length() - 1
+    precision = 62 - (rows - 1).bit_length()
+    full = 1 << (precision - bits)
+    scaled = (weights * (2.0**precision / weights.sum(axis=1, keepdims=True))).astype(np.int64)
+    scaled[np.arange(rows), scaled.argmax(axis=1)] += (1 << precision) - scaled.sum(axis=1)
+    stay = scaled.ravel()
+    heavy = np.flatnonzero(stay > full)
+    owed = np.cumsum(np.maximum(full - stay, 0))
+    given = np.cumsum(stay[heavy] - full)
+    last = owed.searchsorted(given)  # the last light entry that each heavy one fills
+    alias = np.arange(stay.size)
+    if heavy.size:
+        alias[: last[-1] + 1] = np.repeat(heavy, np.diff(last, prepend=-1))
+        alias[heavy[:-1]] = heavy[1:]
+        stay[heavy] = full - (owed[last] - given)
+    alias = np.where(stay == full, np.arange(stay.size), alias)  # its own alias, so the chance may wrap to 0
+    return (stay.view(np.uint64) << np.uint64(64 - precision + bits)) | (alias & (width - 1)).view(np.uint64)
+
+
+def allocate(entries: int) -> np.ndarray:
+    """Room for that many entries, aligned so that a CPU device can use it without a copy."""
+    length = next(length for length in LENGTHS if length >= entries)
+    room = np.zeros(length + 8, np.uint64)
+    return room[-room.ctypes.data % 64 // 8 :][:length]
+
+
+def draw(table: Array, start: Any, bits: Array, word: Array) -> Array:
+    """A column of the row at `start`, for each random `word`. `bits` is uint64 and at least 1."""
+    column = (word >> (64 - bits)).astype(jnp.int32)
+    entry = table.at[start + column].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    mask = (np.uint64(1) << bits) - 1
+    return jnp.where(((word << bits) | mask) < entry, column, (entry & mask).astype(jnp.int32))

@@ -1,0 +1,58 @@
+"""The short form of sparse types: one row for each sample drawn, however long the alphabet is."""
+
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def padded_length(n: int) -> int:
+    """More than n, from a short list of lengths so that a new n seldom compiles anything."""
+    step = max(16, 1 << max(0, n.bit_length() - 2))
+    return (n // step + 1) * step
+
+
+def _representatives(symbols: Array, size: int, room: int) -> Array:
+    """For each of `symbols` [rows, lanes], the last row of its lane that holds the same symbol.
+
+    Each writes its row into a table over the alphabet and reads back the winner. Later lanes write larger
+    numbers, so they reuse the table without clearing it, which would cost |A| a trial.
+    """
+    rows, lanes = symbols.shape
+    tile = min(lanes & -lanes, 1 << max(0, (room // size).bit_length() - 1))
+    cells = (symbols.T.reshape(-1, tile, rows) + size * jnp.arange(tile, dtype=jnp.int32)[:, None]).reshape(
+        -1, tile * rows
+    )
+    stamps = jnp.arange(lanes * rows, dtype=jnp.int32).reshape(cells.shape)
+
+    def step(table: Array, written: tuple[Array, Array]) -> tuple[Array, Array]:
+        cell, stamp = written
+        table = table.at[cell].max(stamp, mode="promise_in_bounds", wrap_negative_indices=False)
+        return table, table.at[cell].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    winners = lax.scan(step, jnp.zeros(size * tile, jnp.int32), (cells, stamps))[1]
+    return winners.reshape(lanes, rows).T - rows * jnp.arange(lanes, dtype=jnp.int32)
+
+
+def short_form(samples: Mapping[str, Array], laws: Mapping[str, Array], size: int, room: int) -> dict[str, Array]:
+    """Counts and laws [rows, lanes] over the symbols seen, from sequences [length, lanes] padded with `size`.
+
+    The rows that hold no symbol share what is left of each law, which needs more symbols than there are rows.
+    `room` is the number of entries that the scratch table may take.
+    """
+    symbols = jnp.concatenate(list(samples.values()))
+    rows, lanes = symbols.shape
+    row = _representatives(symbols, size + 1, room)
+    cells = row * lanes + jnp.arange(lanes, dtype=jnp.int32)
+    short, start = {}, 0
+    for name, sequence in samples.items():
+        at, present = cells[start : start + len(sequence)].ravel(), (sequence < size).astype(jnp.int32).ravel()
+        counts = jnp.zeros(rows * lanes, jnp.int32).at[at]
+        short[name] = counts.add(present, mode="promise_in_bounds", wrap_negative_indices=False).reshape(rows, lanes)
+        start += len(sequence)
+    seen = (row == jnp.arange(rows, dtype=jnp.int32)[:, None]) & (symbols < size)
+    for name, law in laws.items():
+        held = jnp.where(seen, law.at[symbols].get(mode="clip", wrap_negative_indices=False), 0)
+        left = jnp.maximum(1 - held.sum(axis=0), 1e-100)  # truly positive, even where rounding says not
+        short[name] = jnp.where(seen, held, left / (rows - seen.sum(axis=0)))
+    return short

@@ -1,0 +1,43 @@
+"""The sampler for n under |A|, where drawing the n symbols themselves is cheaper than drawing |A| counts."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxtest.sampling import alias, bits
+
+STEPS = 16  # a sample as long as the alphabet is drawn in this many steps
+
+
+class Sparse(NamedTuple):
+    """Draws symbols from one alias row and counts them. `p` is there for its length."""
+
+    n: Any
+    p: Any
+    table: Any
+
+    def symbols(self, states: Array, positions: Array) -> Array:
+        """The symbols [positions, lanes] at these places of each trial's sequence."""
+        log_width = np.uint64(len(self.table).bit_length() - 1)
+        return alias.draw(self.table, 0, log_width, bits.word(states, positions[:, None]))
+
+    def draw(self, states: Array) -> Array:
+        """Counts [|A|, lanes] for the trials with these states [lanes]."""
+        size, lanes = len(self.p), len(states)
+        rows = -(-size // STEPS)
+
+        def add(step: Array, counts: Array) -> Array:
+            positions = step * rows + jnp.arange(rows, dtype=jnp.int32)
+            cells = self.symbols(states, positions) * lanes + jnp.arange(lanes, dtype=jnp.int32)
+            present = jnp.broadcast_to((positions < self.n)[:, None], cells.shape).astype(jnp.int32)
+            return counts.at[cells.ravel()].add(present.ravel(), mode="promise_in_bounds", wrap_negative_indices=False)
+
+        return lax.fori_loop(0, -(-self.n // rows), add, jnp.zeros(size * lanes, jnp.int32)).reshape(size, lanes)
+
+
+def build(p: np.ndarray, n: int) -> Sparse:
+    """The sampler for samples of size n from p."""
+    width = max(2, 1 << (len(p) - 1).bit_length())
+    return Sparse(np.int32(n), p, alias.build(np.pad(p, (0, width - len(p)))[None]))

@@ -1,0 +1,67 @@
+"""A multinomial draw as |A| - 1 binomial ones.
+
+Symbol 0 starts with all n samples. Symbol k then takes its share from its parent, k without its leading bit.
+Halving like this keeps the counts that are split small, and a whole level can be drawn at once.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+class Splits(NamedTuple):
+    """For each symbol k ≥ 1, the mass that it and its parent share, and the smaller side's part of it.
+
+    Drawing the smaller side keeps a probability of 1e-300 apart from 0. `flip` says that it is the parent's.
+    """
+
+    mass: Any
+    chance: Any
+    flip: Any
+
+
+def splits(p: Any) -> Splits:
+    """The splits of laws [|A|, ...], in NumPy or in JAX as `p` is."""
+    xp = p.__array_namespace__()
+    parents, children = [], []
+    for level in reversed(range((len(p) - 1).bit_length())):
+        child = p[1 << level :]
+        parents.append(p[: len(child)])
+        children.append(child)
+        p = xp.concatenate([p[: len(child)] + child, p[len(child) : 1 << level]])
+    parent, child = xp.concatenate([p, *parents[::-1]]), xp.concatenate([0 * p, *children[::-1]])
+    mass = parent + child
+    return Splits(mass, xp.minimum(parent, child) / xp.where(mass > 0, mass, 1), child > parent)
+
+
+def descend(n: Any, lanes: int, flip: Array, settings: Any, binomial: Callable[[Array, Array, Any], Array]) -> Array:
+    """Counts [|A|, lanes]. `binomial(counts, symbols, settings)` draws the smaller side for some rows.
+
+    `flip` and the arrays in `settings` have a row for each symbol.
+    """
+    size = len(flip)
+    group = 1 << max(0, size.bit_length() - 7)  # rows a step: few enough that the top levels waste little
+    steps = [
+        (first - (1 << level), first, min(2 << level, size))
+        for level in range((size - 1).bit_length())
+        for first in range(1 << level, min(2 << level, size), group)
+    ]
+    parents, children, ends = np.array(steps, np.int32).reshape(-1, 3).T
+
+    def step(carry: tuple[Array, Array], where: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+        # The next rows are read last and carried over. Read here, they would make XLA copy all of `counts`.
+        (counts, shared), (parent, child, end, following) = carry, where
+        symbols = child + jnp.arange(group, dtype=jnp.int32)[:, None]
+        flipped, *rows = (array.at[symbols[:, 0]].get(mode="clip") for array in (flip, *settings))
+        drawn = binomial(shared, symbols, rows)
+        taken = jnp.where(symbols < end, jnp.where(flipped, shared - drawn, drawn), 0)
+        counts = lax.dynamic_update_slice_in_dim(counts, shared - taken, parent, 0, allow_negative_indices=False)
+        counts = lax.dynamic_update_slice_in_dim(counts, taken, child, 0, allow_negative_indices=False)
+        return (counts, lax.dynamic_slice_in_dim(counts, following, group, allow_negative_indices=False)), None
+
+    counts = jnp.zeros((size + -size % group, lanes), jnp.int32).at[0].set(jnp.asarray(n).astype(jnp.int32))
+    (counts, _), _ = lax.scan(step, (counts, counts[:group]), (parents, children, ends, np.roll(parents, -1)))
+    return counts[:size]

@@ -1,0 +1,96 @@
+"""Runs a sweep as a Slurm job array through submitit, one shard a task."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxtest.sweep import cache, commands, plan
+from jaxtest.sweep.spec import Sweep
+from jaxtest.sweep.store import Store
+
+_TIME = re.compile(
+    r"(?:(?P<days>\d+)-(?=\d+:\d\d:))?(?:(?P<hours>\d+):(?=\d\d:))?(?P<minutes>\d+)(?::(?P<seconds>\d\d))?"
+)
+
+
+@dataclass(frozen=True)
+class Task:
+    """One shard. It carries the parsed sweep, so editing the file does not change jobs that wait in the queue."""
+
+    sweep: Sweep
+    home: Path
+    store: Store
+    shard: tuple[int, int]
+
+    def __call__(self) -> None:
+        cache.keep_compiled_code()
+        checked = plan.make(self.sweep, self.home)
+        if checked.manifest().identities != self.store.manifest.identities:
+            raise ValueError("a statistic's code or the version of JAX has changed since this job was submitted")
+        failures = commands.work(checked, self.store, self.shard)
+        store = self.store
+        if all(store.path(cell).exists() or store.failure_path(cell).exists() for cell in store.cells):
+            commands.write_outputs(store, figures=True)
+        commands.raise_for(failures)
+
+    def checkpoint(self) -> Any:
+        """What submitit requeues at the time limit. It then exits, upon which the cells save their tallies."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self)
+
+
+def minutes(time: str) -> int:
+    """A time limit in one of Slurm's forms, MINUTES, MM:SS, HH:MM:SS or D-HH:MM:SS, rounded up to minutes."""
+    parts = {name: int(part) for name, part in match.groupdict("0").items()} if (match := _TIME.fullmatch(time)) else {}
+    total = parts and 60 * (24 * parts["days"] + parts["hours"]) + parts["minutes"] + -(-parts["seconds"] // 60)
+    if not total:
+        raise ValueError(f"--time must be a positive number of minutes, HH:MM:SS or D-HH:MM:SS, not {time!r}")
+    return total
+
+
+def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbatch: Mapping[str, Any]) -> None:
+    """Submits the shards that lack cells. `sbatch` maps sbatch's long options to values, or to None to omit them."""
+    limit = minutes(time)
+    options = {name: value for name, value in sbatch.items() if value is not None}
+    if any("\n" in f"{name}{value}" for name, value in options.items()) or re.search(r"[%\n\\]", str(out.absolute())):
+        raise ValueError("Slurm cannot take a line break in an option, nor % or \\ in the path of --out")
+    sweep, home = plan.read(file)
+    store = Store(out.absolute(), plan.make(sweep, home).manifest())
+    submitit = _submitit()
+    store.begin()
+    done = set(store.census(store.cells).done)
+    count = min(shards, len(store.cells))
+    tasks = [Task(sweep, home, store, (i, count)) for i in range(count) if not done.issuperset(store.cells[i::count])]
+    if not tasks:
+        commands.say("Every cell is done, so there is nothing to submit.")
+        return commands.write_outputs(store, figures=True)
+    executor = submitit.SlurmExecutor(store.folder / "slurm", max_num_timeout=requeues)
+    executor.update_parameters(
+        job_name="jaxtest",
+        time=limit,
+        cpus_per_task=options.pop("cpus-per-task"),
+        signal_delay_s=min(90, 15 * limit),
+        stderr_to_stdout=True,
+        additional_parameters={"requeue" if requeues else "no-requeue": True, **options},
+    )
+    try:
+        jobs = executor.submit_array(tasks)
+    except submitit.core.utils.FailedJobError as error:
+        raise ValueError(f"Slurm refused the job: {str(error).strip()}") from None
+    cells = len(store.cells) - len(done)
+    commands.say(f"Submitted job {jobs[0].job_id.partition('_')[0]}: {len(jobs):,} tasks for {cells:,} cells.")
+    commands.say(f"The last task to finish writes the report. Logs are in {out / 'slurm'}.")
+
+
+def _submitit() -> Any:
+    try:
+        import submitit
+    except ImportError:
+        raise ValueError("`jaxtest submit` needs submitit: install jaxtest with its `slurm` extra") from None
+    if not (shutil.which("sbatch") and shutil.which("srun")):
+        raise ValueError("Slurm's sbatch and srun are not on the PATH; with another scheduler, use `run --shard I/K`")
+    return submitit

@@ -1,0 +1,159 @@
+"""What the sweep commands do and say. The command line, Python callers and Slurm tasks all come through here."""
+
+import datetime
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+from rich.table import Column, Table
+
+from jaxtest.engine import devices
+from jaxtest.sweep import forecast, overview, plan, report
+from jaxtest.sweep.grid import Cell
+from jaxtest.sweep.plan import Plan, Source
+from jaxtest.sweep.runner import Runner
+from jaxtest.sweep.store import Store
+from jaxtest.sweep.stored import SweepResults
+
+_MOST_LISTED = 10
+
+
+class CellsFailed(RuntimeError):
+    """Some cells of a sweep failed. All the others are stored and reported."""
+
+
+def _console(*, stderr: bool = False) -> Console:
+    """A console that prints users' labels and paths as they are."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def say(text: str) -> None:
+    """Prints a line."""
+    _console().print(text, soft_wrap=True)
+
+
+def _warn(text: str) -> None:
+    _console(stderr=True).print(text, soft_wrap=True)
+
+
+def run(sweep: Source, out: str | Path, *, figures: bool = True) -> SweepResults:
+    """Does what `jaxtest run` does, and returns the results.
+
+    `sweep` is the path of a sweep file, or its tables as a dict, in which a statistic may be a function.
+    Raises ValueError for a bad sweep before any work, and CellsFailed at the end if some cells failed.
+    """
+    checked, store = check(sweep, Path(out))
+    run_shard(checked, store, figures=figures)
+    return SweepResults(store)
+
+
+def check(source: Source, out: Path) -> tuple[Plan, Store]:
+    """Reads and checks a sweep, writing nothing."""
+    checked = plan.make(*plan.read(source))
+    return checked, Store(out, checked.manifest())
+
+
+def run_shard(checked: Plan, store: Store, shard: tuple[int, int] = (0, 1), *, figures: bool = True) -> None:
+    """Does the cells of shard I of K that the folder lacks, then reports."""
+    store.begin()
+    failures = work(checked, store, shard)
+    write_outputs(store, figures=figures)
+    raise_for(failures)
+
+
+def work(checked: Plan, store: Store, shard: tuple[int, int]) -> dict[Cell, str]:
+    """Does the cells of a shard that are missing or damaged, and returns why any of them failed."""
+    todo = _lacking(store, shard, mend=True)
+    if not todo:
+        return {}
+    say(f"Running on {devices.describe()}.")
+    columns = "{task.completed:,.0f} of {task.total:,} cells", BarColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+    with Progress(*columns, console=_console(), refresh_per_second=4) as bar:
+        task = bar.add_task("", total=len(todo))
+        return Runner(checked, store, lambda step: bar.advance(task, step), _warn).run(todo)
+
+
+def raise_for(failures: dict[Cell, str]) -> None:
+    """Raises CellsFailed if there are failures."""
+    if failures:
+        first = min(failures)
+        raise CellsFailed(f"{_cells(len(failures))} failed, and the others are stored. At {first}: {failures[first]}")
+
+
+def dry_run(checked: Plan, store: Store, shard: tuple[int, int]) -> None:
+    """Says how many cells there are to do and roughly how long they take, writing nothing."""
+    if todo := _lacking(store, shard, mend=False):
+        time = datetime.timedelta(seconds=max(1, round(float(f"{forecast.seconds(checked, todo):.2g}"))))
+        say(f"Estimated time on {devices.describe()}: about {time}, figures aside.")
+
+
+def _lacking(store: Store, shard: tuple[int, int], *, mend: bool) -> list[Cell]:
+    index, count = shard
+    cells = store.cells[index::count]
+    done, missing, damaged = store.census(cells)
+    for cell in damaged:
+        _warn(f"{store.path(cell)} is damaged, so its cell is to be done again.")
+        if mend:
+            store.set_aside(cell)
+    whose = f"Shard {index}/{count} has {len(cells):,} of " if count > 1 else ""
+    say(f"{whose}{_cells(len(store.cells))}: {len(done):,} done, {len(cells) - len(done):,} to run.")
+    return damaged + missing
+
+
+def write_outputs(store: Store, *, figures: bool, again: bool = False) -> None:
+    """Writes summary.csv, the figures and report.html, and prints the short table."""
+    done, missing, damaged = store.census(store.cells)
+    _list([f"{store.path(cell)} is damaged, and is left out." for cell in damaged])
+    rows = report.write(store, done, figures=figures, again=again)
+    if missing and all(store.path(cell).exists() for cell in missing):
+        # Another shard finished the sweep meanwhile, and we may just have replaced its complete outputs.
+        return write_outputs(store, figures=figures)
+    if rows:
+        _print_table(store, rows)
+    part = f", from {len(done):,} of {_cells(len(store.cells))}" if missing or damaged else ""
+    say(f"summary.csv{', figures/' if figures else ''} and report.html are in {store.folder}{part}.")
+
+
+def _print_table(store: Store, rows: list[list[str]]) -> None:
+    """Shows the miss at the last level alone, so that the table fits a terminal."""
+    *names, last = overview.header(store.manifest)
+    caption = overview.bands(store.manifest) + ("; report.html has more rows" * (len(rows) > report.SHORT_TABLE_ROWS))
+    columns = [Column(name, justify="left" if name == "statistic" else "right", overflow="fold") for name in names[:5]]
+    table = Table(*columns, last, caption=caption, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for row in rows[: report.SHORT_TABLE_ROWS]:
+        table.add_row(*row[:5], row[-1])
+    _console().print(table)
+
+
+def status(folder: Path) -> None:
+    """Says what is done in a folder."""
+    store = Store.open(folder)
+    done, missing, damaged = store.census(store.cells)
+    tallied, failed = store.stems("unfinished/*.tally"), store.stems("unfinished/*.txt")
+    failures = [cell for cell in missing if store.name(cell) in failed]
+    begun = sum(store.name(cell) in tallied for cell in missing)
+    say(f"{len(done):,} of {_cells(len(store.cells))} done, {len(missing) + len(damaged):,} to run.")
+    others = len(store.stems("cells/*.npz") - set(map(store.name, store.cells)))
+    counts = {
+        "partly done": begun,
+        "failed": len(failures),
+        "damaged": len(damaged),
+        "kept from other settings": others,
+    }
+    _list([f"{_cells(count)} {state}." for state, count in counts.items() if count])
+    _list([f"{store.path(cell)} is damaged." for cell in damaged])
+    _list([f"{cell} failed: {store.failure_path(cell).read_text('utf-8')}" for cell in failures])
+
+
+def _list(lines: Sequence[str]) -> None:
+    for line in itertools.islice(lines, _MOST_LISTED):
+        say(line)
+    if len(lines) > _MOST_LISTED:
+        say(f"... and {len(lines) - _MOST_LISTED:,} more.")
+
+
+def _cells(count: int) -> str:
+    return f"{count:,} cell{'s' * (count != 1)}"

@@ -1,0 +1,147 @@
+"""A sweep's figures: a few grids of panels, however many cells it has."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from jaxtest import plot
+from jaxtest.results import Estimate
+from jaxtest.sweep import overview
+from jaxtest.sweep.grid import Cell, describe, sizes_at
+from jaxtest.sweep.store import Store
+from jaxtest.sweep.summary import Summary
+
+T = TypeVar("T")
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_TICKS = 3, 4, 3, 6
+_AXIS_NAMES = ("alphabet_size", "n", "n_train")
+_AXIS_SYMBOLS = ("|A|", "n", "N")
+
+
+class Drawing(NamedTuple):
+    """A figure, with the stem of its file names and a caption."""
+
+    name: str
+    caption: str
+    figure: Figure
+
+
+def draw(store: Store, summary: Summary) -> Iterator[Drawing]:
+    """The figures of the finished cells, one at a time. Use them inside `plot.style()`."""
+    manifest = store.manifest
+    for size in _spread(sorted({cell.alphabet_size for cell in summary.cells}), _MOST_COLUMNS):
+        yield from _roc_curves(store, set(summary.cells), size)
+    misses = summary.typical("log_miss")
+    for level in _spread(range(len(manifest.levels)), _MOST_LEVELS):
+        for axis in (1, 2, 0):
+            if misses.shape[1 + axis] > 1:
+                yield from _misses_along(summary, misses[..., level], axis, manifest.levels[level])
+
+
+def _spread(values: Sequence[T], most: int) -> list[T]:
+    """At most `most` of the values, evenly spaced from the first to the last."""
+    return [values[round(index)] for index in np.linspace(0, len(values) - 1, min(most, len(values)))]
+
+
+def _panels(rows: int, columns: int, *, share_y: bool) -> tuple[Figure, np.ndarray]:
+    figure = Figure(figsize=(max(4.6, 2.5 * columns + 0.5), max(3.8, 2.15 * rows + 1.1)))
+    return figure, figure.subplots(rows, columns, squeeze=False, sharey=share_y)
+
+
+def _finish(figure: Figure, axes: np.ndarray) -> None:
+    """Keeps the axis labels along the outer edges alone, and adds one legend."""
+    drawn = next(ax for ax in axes.flat if ax.lines)
+    handles, labels = drawn.get_legend_handles_labels()
+    xlabel, ylabel = drawn.get_xlabel(), drawn.get_ylabel()
+    for (row, column), ax in np.ndenumerate(axes):
+        ax.set(xlabel=xlabel if row == len(axes) - 1 else "", ylabel=ylabel if column == 0 else "")
+    fit = int(figure.get_figwidth() / (0.75 + 0.075 * max(map(len, labels))))
+    legend_rows = math.ceil(len(labels) / max(1, fit))
+    figure.legend(handles, labels, loc="outside upper center", ncols=math.ceil(len(labels) / legend_rows))
+
+
+def _roc_curves(store: Store, finished: set[Cell], size: int) -> Iterator[Drawing]:
+    manifest = store.manifest
+    lengths, trainings = _spread(sorted(manifest.grid.n), _MOST_COLUMNS), _spread(manifest.grid.n_train, _MOST_ROWS)
+    cells = [Cell(size, n, *sizes_at(training, n), 0) for training in trainings for n in lengths]
+    if finished.isdisjoint(cells):
+        return
+    figure, axes = _panels(len(trainings), len(lengths), share_y=True)
+    for ax, cell in zip(axes.flat, cells, strict=True):
+        training = describe((cell.n_train0, cell.n_train1))
+        _title(ax, {"|A|": size, "n": cell.n, "N": training})
+        if cell in finished:
+            plot.roc(ax, store.read(cell))
+    _finish(figure, axes)
+    first = ", for the first pair of laws" if manifest.pairs > 1 else ""
+    yield Drawing(f"roc_A{size}", f"ROC curves at |A| = {size}{first}. Bands are pointwise intervals.", figure)
+
+
+def _title(ax: Axes, values: dict[str, object]) -> None:
+    # A fixed height spares matplotlib from measuring every tick label again for each title.
+    ax.set_title(", ".join(f"{name} = {value}" for name, value in values.items() if value != "0"), y=1.0)
+
+
+def _misses_along(summary: Summary, misses: np.ndarray, axis: int, level: float) -> Iterator[Drawing]:
+    """Draws `misses` [3, alphabet_size, n, n_train, statistic] along one axis, with a panel for the other two."""
+    manifest, grid = summary.manifest, summary.manifest.grid
+    values = (grid.alphabet_size, grid.n, [describe(training) for training in grid.n_train])
+    down, across = sorted((other for other in range(3) if other != axis), key=lambda other: len(values[other]))
+    rows, columns = _spread(range(len(values[down])), _MOST_ROWS), _spread(range(len(values[across])), _MOST_COLUMNS)
+    misses = np.moveaxis(misses, (1 + down, 1 + across), (0, 1))
+    if np.isnan(misses[np.ix_(rows, columns)]).all():
+        return
+    figure, axes = _panels(len(rows), len(columns), share_y=False)
+    for ax, (row, column) in zip(axes.flat, itertools.product(rows, columns), strict=True):
+        place = dict(sorted({down: row, across: column}.items()))
+        _title(ax, {_AXIS_SYMBOLS[other]: values[other][index] for other, index in place.items()})
+        sizes, xlabel = _training_axis(summary, grid.n[place[1]]) if axis == 2 else _plain_axis(values[axis], axis)
+        logs = misses[row, column]
+        series = {label: Estimate.from_logs(*logs[..., index]) for index, label in enumerate(manifest.labels)}
+        deep = manifest.method != "monte_carlo" and np.any((logs < -10) & np.isfinite(logs))
+        (plot.log_error if deep else plot.error)(
+            ax, sizes, series, xlabel=xlabel, ylabel=f"miss at false alarm {level:g}"
+        )
+        _tick(ax, sizes, linear=deep and axis == 1)
+    _finish(figure, axes)
+    caption = (
+        f"The miss at a false alarm of {level:g} against {_AXIS_SYMBOLS[axis]}: {overview.bands(manifest)}. "
+        "A hollow triangle is an upper bound, where no miss was seen."
+    )
+    yield Drawing(f"miss_by_{_AXIS_NAMES[axis]}_at_{level:g}", caption, figure)
+
+
+def _plain_axis(values: Sequence, axis: int) -> tuple[np.ndarray, str]:
+    return np.array(values), ("alphabet size $|A|$", "test length $n$")[axis]
+
+
+def _training_axis(summary: Summary, n: int) -> tuple[np.ndarray, str]:
+    """The training size that varies over the grid: N, N0, N1, or else their sum."""
+    trainings = summary.manifest.grid.n_train
+    first, second = np.array([sizes_at(training, n) for training in trainings]).T
+    if all(one == other for one, other in trainings):
+        return first, "training length $N$"
+    if len({one for one, _ in trainings}) == 1:
+        return second, "training length $N_1$"
+    if len({other for _, other in trainings}) == 1:
+        return first, "training length $N_0$"
+    return first + second, "training length $N_0 + N_1$"
+
+
+def _tick(ax: Axes, sizes: np.ndarray, *, linear: bool) -> None:
+    """Ticks the x axis at sizes of the grid. It stays linear where an error exponent is to be read as a slope."""
+    if linear or not 0 < 4 * sizes.min() <= sizes.max():
+        ax.xaxis.get_major_locator().set_params(integer=True, nbins=4)
+        return
+    logs = np.log(sizes)
+    targets = np.linspace(logs.min(), logs.max(), _MOST_TICKS if sizes.max() < 1000 else 4)
+    ticks = np.unique(sizes[np.abs(logs - targets[:, None]).argmin(axis=1)])
+    ax.set_xscale("log")
+    ax.set_xticks(ticks, [f"{tick:.4g}".replace("e+0", "e") for tick in ticks])
+    ax.xaxis.set_minor_locator(NullLocator())

@@ -1,0 +1,97 @@
+"""The grid of a sweep, and the cells that it spans."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
+
+from jaxtest.checks import MAX_SAMPLES, MAX_SYMBOLS, as_count
+from jaxtest.sweep.tables import BadKey, Real, Table, brief, distinct, listed, number, whole
+
+MAX_CELLS = 10**6
+
+
+class Cell(NamedTuple):
+    """One problem of a sweep: its sizes, and the index of its pair of laws."""
+
+    alphabet_size: int
+    n: int
+    n_train0: int
+    n_train1: int
+    pair: int
+
+    def __str__(self) -> str:
+        return f"|A|={self.alphabet_size}, n={self.n}, N=({self.n_train0}, {self.n_train1}), pair {self.pair}"
+
+
+class Growth(Table):
+    """A training size that follows n: ratio * n ** power, rounded, and at least 1."""
+
+    ratio: Annotated[Real, Field(gt=0)] = 1.0
+    power: Annotated[Real, Field(gt=0)] = 1.0
+
+    def at(self, n: int) -> int:
+        """The size for a test sample of length `n`."""
+        # In logs, since the power can overflow; the margin leaves the exact comparison to the rounded size.
+        huge = math.log(self.ratio) + self.power * math.log(n) > math.log(2 * MAX_SAMPLES)
+        if huge or (size := max(1, round(self.ratio * n**self.power))) > MAX_SAMPLES:
+            raise BadKey("n_train", f"{self} is too many samples at n = {n}: the limit is {MAX_SAMPLES:,}")
+        return size
+
+    def __str__(self) -> str:
+        return ("" if self.ratio == 1 else f"{self.ratio:.12g}") + ("n" if self.power == 1 else f"n^{self.power:.12g}")
+
+
+def _size(value: Any) -> int | Growth:
+    if isinstance(value, Mapping):
+        return Growth.model_validate(value)
+    return as_count("n_train", number(value), least=0, limit=MAX_SAMPLES)
+
+
+def _training(entry: Any) -> tuple[int | Growth, ...]:
+    sizes = listed(entry)
+    if len(sizes) > 2:
+        raise ValueError(f"an entry is one size or a pair [N0, N1], not {brief(entry)}")
+    return _size(sizes[0]), _size(sizes[-1])
+
+
+Training = Annotated[tuple[SerializeAsAny[int | Growth], SerializeAsAny[int | Growth]], BeforeValidator(_training)]
+_AXIS = BeforeValidator(listed), AfterValidator(distinct)
+
+
+def describe(training: Training) -> str:
+    """An entry of `n_train` in words: '50', '(50, 15)' or '2n'."""
+    first, second = training
+    return str(first) if first == second else f"({first}, {second})"
+
+
+def sizes_at(training: Training, n: int) -> tuple[int, int]:
+    """N0 and N1 for an entry of `n_train`."""
+    first, second = (size.at(n) if isinstance(size, Growth) else size for size in training)
+    return first, second
+
+
+class Grid(Table):
+    """The `[grid]` table. Without `alphabet_size`, the laws' own length is taken."""
+
+    alphabet_size: Annotated[tuple[Annotated[int, whole(1, MAX_SYMBOLS)], ...], *_AXIS] = ()
+    n: Annotated[tuple[Annotated[int, whole(1, MAX_SAMPLES)], ...], *_AXIS]
+    n_train: Annotated[tuple[Training, ...], *_AXIS] = ((0, 0),)
+
+    @model_validator(mode="after")
+    def _training_fits(self) -> Self:
+        for training in self.n_train:
+            sizes_at(training, max(self.n))
+        return self
+
+    def shape(self, pairs: int) -> tuple[int, int, int, int]:
+        """The lengths of the axes alphabet_size, n, n_train and pair."""
+        return len(self.alphabet_size), len(self.n), len(self.n_train), pairs
+
+    def points(self, pairs: int) -> Iterator[Cell]:
+        """The cell at each point of the grid, in C order. One can come twice: N = 50 and N = n meet at n = 50."""
+        for size, n, training in itertools.product(self.alphabet_size, self.n, self.n_train):
+            first, second = sizes_at(training, n)
+            yield from (Cell(size, n, first, second, pair) for pair in range(pairs))

@@ -1,0 +1,50 @@
+"""Numbers and settings in words, for the terminal and the report."""
+
+import math
+from collections.abc import Iterator
+from decimal import Decimal
+
+import numpy as np
+
+from jaxtest.sweep.grid import describe
+from jaxtest.sweep.store import Manifest
+from jaxtest.sweep.summary import Summary
+
+
+def probability(log_value: float, digits: int = 3) -> str:
+    """A probability from its log, so that 1e-1000 does not read as 0."""
+    if log_value == -math.inf:
+        return "0"
+    power = math.floor(log_value / math.log(10))
+    mantissa = Decimal(f"{math.exp(log_value - power * math.log(10)):.{digits - 1}f}")
+    if mantissa == 10:
+        mantissa, power = Decimal(f"{1:.{digits - 1}f}"), power + 1
+    return f"{mantissa.scaleb(power):f}" if power >= -4 else f"{mantissa}e{power}"
+
+
+def estimate(log_value: float, log_low: float, log_high: float, digits: int = 3) -> str:
+    """A probability with its interval, unless it is exact."""
+    value, low, high = (probability(log, digits) for log in (log_value, log_low, log_high))
+    return value if log_low == log_high else f"{value} [{low}, {high}]"
+
+
+def bands(manifest: Manifest) -> str:
+    """What the figures and the overview show around a value."""
+    if manifest.pairs > 1:
+        return f"median over {manifest.pairs} pairs of laws, with the middle half of them"
+    return "exact" if manifest.method == "exact" else f"with {100 * manifest.confidence:g}% intervals"
+
+
+def header(manifest: Manifest) -> list[str]:
+    """The headings of `rows`."""
+    return ["|A|", "n", "N", "statistic", "AUC", *(f"miss at false alarm {level:g}" for level in manifest.levels)]
+
+
+def rows(summary: Summary) -> Iterator[list[str]]:
+    """A row for each finished point of the grid and each statistic, over all pairs of laws."""
+    grid, labels = summary.manifest.grid, summary.manifest.labels
+    auc, miss = summary.typical("auc")[0, ..., 0], summary.typical("log_miss")
+    for size, n, training, label in np.argwhere(~np.isnan(auc)):
+        place = [str(grid.alphabet_size[size]), str(grid.n[n]), describe(grid.n_train[training]), labels[label]]
+        misses = [estimate(*logs) for logs in miss[:, size, n, training, label].T]
+        yield [*place, f"{auc[size, n, training, label]:.4f}", *misses]

@@ -1,0 +1,127 @@
+"""A sweep that has been checked from end to end, and the work that each of its cells stands for."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxtest.engine import evaluate, prepare
+from jaxtest.problem import Problem
+from jaxtest.results import Result
+from jaxtest.sweep import rules, spec
+from jaxtest.sweep.grid import Cell, describe, sizes_at
+from jaxtest.sweep.rules import Rule, blamed_on, digest
+from jaxtest.sweep.store import Identity, Manifest
+
+Source = str | Path | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A sweep with its statistics found."""
+
+    sweep: spec.Sweep
+    rules: dict[str, Rule]
+    laws_digest: str
+
+    def problem(self, cell: Cell) -> Problem:
+        """The cell's problem. Random laws depend on the seed, the alphabet size, the pair and the class alone."""
+        laws, seed = self.sweep.laws, self._laws_seed(cell)
+        p0, p1 = (law.build(cell.alphabet_size, [*seed, index]) for index, law in enumerate((laws.p0, laws.p1)))
+        return Problem(p0, p1, cell.n, (cell.n_train0, cell.n_train1))
+
+    def seed(self, cell: Cell) -> int:
+        """The seed of the cell's trials. Neither its place in the grid nor the choice of statistics enters."""
+        return int(digest(self.sweep.seed, self.laws_digest, cell), 16)
+
+    def evaluate(self, cell: Cell, progress: Callable[[float], None], checkpoint: Any = None) -> dict[str, Result]:
+        """Does the cell's work."""
+        problem = self.problem(cell)
+        functions = {label: rule.bind(problem.p0, self._laws_seed(cell)) for label, rule in self.rules.items()}
+        method = self.sweep.method.build(self.seed(cell), self.sweep.false_alarm)
+        return evaluate(problem, functions, method, progress=progress, checkpoint=checkpoint)
+
+    def manifest(self) -> Manifest:
+        """Checks all that can be checked without work, and describes the sweep for its folder."""
+        sweep = self.sweep
+        return Manifest(
+            grid=sweep.grid.model_dump(),
+            pairs=sweep.laws.pairs,
+            levels=sweep.false_alarm,
+            randomized=sweep.randomized,
+            method=sweep.method.name,
+            confidence=getattr(sweep.method, "confidence", 1.0),
+            labels=tuple(self.rules),
+            settings=_settings(sweep),
+            identities={size: self._identity(size) for size in sweep.grid.alphabet_size},
+        )
+
+    def _laws_seed(self, cell: Cell) -> list[int]:
+        return [self.sweep.seed, cell.alphabet_size, cell.pair]
+
+    def _identity(self, size: int) -> Identity:
+        grid, levels = self.sweep.grid, self.sweep.false_alarm
+        with blamed_on("method"):
+            method = self.sweep.method.build(0, levels)
+        # Work only grows with n, and whether there is training data does not depend on it.
+        cells = [Cell(size, max(grid.n), *sizes_at(training, max(grid.n)), 0) for training in grid.n_train]
+        extremes = [min(cells, key=lambda cell: cell.n_train0), min(cells, key=lambda cell: cell.n_train1)]
+        exact = isinstance(self.sweep.method, spec.Exact)
+        problems = [self.problem(cell) for cell in dict.fromkeys(cells if exact else extremes)]
+        p0, seed = problems[0].p0, self._laws_seed(cells[0])
+        fingerprints = []
+        for label, rule in self.rules.items():
+            with blamed_on(f"statistics.{label}"):
+                function = rule.bind(p0, seed)
+                bound = [prepare(problem, {label: function}) for problem in problems]
+                fingerprints.append(rule.fingerprint(bound[0][label], problems[0]))
+            for problem, statistics in zip(problems, bound, strict=True) if exact else ():
+                with blamed_on("method"):
+                    method.check(problem, statistics)
+        whole = digest(self.sweep.seed, self.laws_digest, self.sweep.method.identity(levels), sorted(fingerprints))
+        return Identity(digest=whole[:16], fingerprints=tuple(fingerprints))
+
+
+def read(source: Source) -> tuple[spec.Sweep, Path]:
+    """The sweep in a file or in its tables, and the folder that its paths are relative to."""
+    if isinstance(source, Mapping):
+        return spec.parse(source), Path.cwd()
+    return spec.read(Path(source)), Path(source).absolute().parent
+
+
+def make(sweep: spec.Sweep, folder: Path) -> Plan:
+    """Finds the sweep's statistics, which runs the user's files."""
+    found: dict[str, Rule] = {}
+    modules: dict[Path, Any] = {}
+    for label, entry in sweep.statistics.items():
+        with blamed_on(f"statistics.{label}"):
+            found[label] = rules.resolve(entry, folder, modules)
+    return Plan(sweep, found, digest(sweep.laws.model_dump(exclude={"pairs"})))
+
+
+def _settings(sweep: spec.Sweep) -> dict[str, str]:
+    statistics = {
+        f"statistics.{label}": entry.model_dump(exclude={"others"}, exclude_none=True) | entry.others
+        for label, entry in sweep.statistics.items()
+    }
+    settings = {
+        **sweep.model_dump(include={"seed", "false_alarm", "randomized"}),
+        "grid.alphabet_size": sweep.grid.alphabet_size,
+        "grid.n": sweep.grid.n,
+        "grid.n_train": ", ".join(map(describe, sweep.grid.n_train)),
+        **{f"laws.{key}": value for key, value in sweep.laws.model_dump().items()},
+        **{f"method.{key}": value for key, value in sweep.method.model_dump(exclude_none=True).items()},
+        **statistics,
+    }
+    return {key: _shown(value) for key, value in settings.items()}
+
+
+def _shown(value: Any) -> str:
+    def plain(value: Any) -> Any:
+        return getattr(value, "__name__", "a function") if callable(value) else np.asarray(value).tolist()
+
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=plain)
+    return text if len(text) <= 2000 else text[:2000] + " ..."

@@ -1,0 +1,222 @@
+"""The sweep file: its tables, and reading it."""
+
+import math
+import re
+import tomllib
+import unicodedata
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    SerializeAsAny,
+    StrictBool,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+import jaxtest as jt
+from jaxtest.checks import MAX_TRIALS, as_probability
+from jaxtest.sweep.families import Alternatives, AnyBasis, AnyLaw, Listed
+from jaxtest.sweep.grid import MAX_CELLS, Grid
+from jaxtest.sweep.tables import (
+    BadKey,
+    Real,
+    Table,
+    brief,
+    choose,
+    distinct,
+    first_fault,
+    listed,
+    spell,
+    spell_keys,
+    whole,
+)
+
+Probability = Annotated[Real, AfterValidator(lambda value, info: as_probability(info.field_name, value))]
+Trials = Annotated[int, whole(1, MAX_TRIALS)]
+
+
+class Laws(Table):
+    """The `[laws]` table."""
+
+    pairs: Annotated[int, whole(1, MAX_CELLS)] = 1
+    p0: AnyLaw
+    p1: AnyLaw
+
+
+class Method(Table):
+    """The `[method]` table."""
+
+    name: str
+
+    def build(self, seed: int, levels: tuple[float, ...]) -> Any:
+        """The method object for one cell."""
+        raise NotImplementedError
+
+    def identity(self, levels: tuple[float, ...]) -> dict[str, Any]:
+        """All of the method that a cell's result depends on."""
+        return self.model_dump(exclude={"budget"}, exclude_none=True)
+
+
+class MonteCarlo(Method):
+    trials: Trials
+    confidence: Probability = 0.95
+    width: Real | None = None
+    relative: StrictBool = False
+
+    def build(self, seed: int, levels: tuple[float, ...]) -> Any:
+        target = {"width": self.width, "relative": self.relative, "levels": sorted(levels) if self.width else ()}
+        return jt.MonteCarlo(self.trials, seed, confidence=self.confidence, **target)
+
+    def identity(self, levels: tuple[float, ...]) -> dict[str, Any]:
+        return super().identity(levels) | ({"levels": sorted(levels)} if self.width else {})
+
+
+class Exact(Method):
+    budget: Annotated[int, whole(1, MAX_TRIALS)] | None = None
+
+    def build(self, seed: int, levels: tuple[float, ...]) -> Any:
+        return jt.Exact() if self.budget is None else jt.Exact(budget=self.budget)
+
+
+class RareEvent(Method):
+    trials: Trials
+    confidence: Probability = 0.95
+
+    def build(self, seed: int, levels: tuple[float, ...]) -> Any:
+        return jt.RareEvent(self.trials, seed, confidence=self.confidence)
+
+
+_METHODS = {"monte_carlo": MonteCarlo, "exact": Exact, "rare_event": RareEvent}
+
+
+class Statistic(Table):
+    """An entry of `[statistics]`. `use` is a built-in's name, 'FILE.py:FUNCTION' or, from Python, a function."""
+
+    use: str | Callable[..., Any]
+    features: AnyBasis | None = None
+    alternatives: Alternatives | None = None
+    others: dict[str, Any]
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether `use` names one of `jaxtest.stats`."""
+        return isinstance(self.use, str) and ":" not in self.use
+
+
+def _statistic(label: str, entry: Any) -> tuple[str, dict[str, Any]]:
+    """The label and the fields of an entry. A label that itself names a built-in gets the built-in's spelling."""
+    if not isinstance(label, str) or not label.strip() or any(unicodedata.category(c) == "Cc" for c in label):
+        raise ValueError("a label must be text on one line")
+    others = spell_keys(entry if isinstance(entry, Mapping) else {"use": entry}, _RESERVED, others=True)
+    fields = {key: others.pop(key) for key in _RESERVED if key in others} | {"others": others}
+    if "use" not in fields:
+        try:
+            label = fields["use"] = spell(label, jt.stats.__all__, "statistic")
+        except ValueError as error:
+            raise ValueError(f'{error} (A label of your own needs a key use = "...")') from None
+    elif not (isinstance(use := fields["use"], str) or callable(use)):
+        raise ValueError(f'expected {{}} or a table such as {{ use = "gutman" }}, not {brief(use)}')
+    elif isinstance(use, str) and ":" not in use:
+        if use.lower().endswith(".py"):
+            raise ValueError(f'name the function too, as in use = "{use}:my_statistic"')
+        fields["use"] = spell(use, jt.stats.__all__, "statistic")
+    return label, fields
+
+
+_RESERVED = ("use", "features", "alternatives")
+
+
+class Sweep(Table):
+    """A whole sweep file. docs/sweeps.md describes its keys."""
+
+    seed: Annotated[int, whole(0, 2**64 - 1)] = 0
+    false_alarm: Annotated[tuple[Probability, ...], BeforeValidator(listed), AfterValidator(distinct)] = (0.01, 0.05)
+    randomized: StrictBool = False
+    grid: Grid
+    laws: Laws
+    method: Annotated[SerializeAsAny[Method], BeforeValidator(lambda t: choose(t, "name", _METHODS, "monte_carlo"))]
+    statistics: dict[str, Statistic]
+
+    @field_validator("statistics", mode="before")
+    @classmethod
+    def _read_statistics(cls, table: Any) -> dict[str, Any]:
+        if not isinstance(table, Mapping) or not table:
+            raise ValueError("expected a table with at least one entry, such as gutman = {}")
+        entries: dict[str, Any] = {}
+        for typed, entry in table.items():
+            try:
+                label, fields = _statistic(typed, entry)
+            except ValueError as error:
+                raise BadKey(typed, str(error)) from None
+            if entries.setdefault(label, fields) is not fields:
+                raise BadKey(typed, f"{label!r} is given twice")
+        return entries
+
+    @model_validator(mode="after")
+    def _tables_agree(self) -> Self:
+        written = [law for law in (self.laws.p0, self.laws.p1) if isinstance(law, Listed)]
+        if not (self.grid.alphabet_size or written):
+            raise BadKey("grid.alphabet_size", "missing")
+        sizes = self.grid.alphabet_size or (len(written[0].probabilities),)
+        sweep = self.model_copy(update={"grid": self.grid.model_copy(update={"alphabet_size": sizes})})
+        if (cells := math.prod(sweep.grid.shape(self.laws.pairs))) > MAX_CELLS:
+            raise BadKey("grid", f"with laws.pairs it spans {cells:,} cells; the limit is {MAX_CELLS:,}")
+        for name, law in (("p0", self.laws.p0), ("p1", self.laws.p1)):
+            if isinstance(law, Listed) and sizes != (len(law.probabilities),):
+                lengths = f"{len(law.probabilities)} entries, but grid.alphabet_size is {brief(list(sizes))}"
+                raise BadKey(f"laws.{name}", f"the law has {lengths}")
+        return sweep
+
+
+# Where each key belongs, for those that were typed under another heading.
+_HOMES = {
+    key: home
+    for home, table in {
+        "under [grid]": Grid,
+        "under [laws]": Laws,
+        "under [method]": MonteCarlo,
+        "at the top of the file, above the first [table]": Sweep,
+    }.items()
+    for key in table.model_fields
+}
+
+
+def parse(tables: Mapping[str, Any]) -> Sweep:
+    """Validates the tables of a sweep. A ValueError names the key at fault, as in 'grid.n: ...'."""
+    try:
+        return Sweep.model_validate(tables)
+    except ValidationError as error:
+        keys, message = first_fault(error)
+    if len(keys) <= 2 and keys[-1] in _HOMES and message.startswith(("unknown key", "expected {}")):
+        message += "" if keys[:-1] == ("method",) and keys[-1] in MonteCarlo.model_fields else _home(keys[-1])
+    raise ValueError(f"{'.'.join(keys)}: {message}")
+
+
+def _home(key: str) -> str:
+    return f" ({key} belongs {_HOMES[key]})"
+
+
+def read(path: Path) -> Sweep:
+    """Reads a sweep file. A ValueError names the key or the line at fault."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        return parse(tomllib.loads(text))
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"{path}, line {line}: the text is not UTF-8; save the file with that encoding") from None
+    except tomllib.TOMLDecodeError as error:
+        raise ValueError(f"{path} is not valid TOML: {error}{_quoted_line(text, str(error))}") from None
+    except RecursionError:
+        raise ValueError(f"{path} is not valid TOML: its brackets are nested too deeply") from None
+
+
+def _quoted_line(text: str, message: str) -> str:
+    place = re.search(r"at line (\d+)", message)
+    return ": " + brief(text.split("\n")[int(place[1]) - 1]) if place else ""

@@ -1,0 +1,176 @@
+"""The folder that holds a sweep's results. docs/sweeps.md describes its format."""
+
+import json
+import os
+import time
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from jaxtest.problem import Problem
+from jaxtest.results import Result
+from jaxtest.sweep import archive
+from jaxtest.sweep.grid import Cell, Grid
+from jaxtest.sweep.tables import distinct
+
+FORMAT_VERSION = 1
+_MANIFEST = "manifest.json"
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+class Identity(BaseModel):
+    """What tells the cells of one alphabet size from those of other settings."""
+
+    digest: str  # of the seed, the laws, the method and the statistics
+    fingerprints: tuple[str, ...]  # one for each statistic, in the order of the labels
+
+
+class Manifest(BaseModel):
+    """All that is needed to find and report a sweep's cells without its file or the user's code."""
+
+    format_version: int = FORMAT_VERSION
+    grid: Grid
+    pairs: int
+    levels: tuple[float, ...]
+    randomized: bool
+    method: str
+    confidence: float
+    labels: tuple[str, ...]
+    settings: dict[str, str]  # for people to read
+    identities: dict[int, Identity]
+
+
+class Census(NamedTuple):
+    """Some cells, split by the state of their files."""
+
+    done: list[Cell]
+    missing: list[Cell]
+    damaged: list[Cell]
+
+
+@dataclass(frozen=True)
+class Store:
+    """The cells of one sweep in a folder, which may hold those of other settings too."""
+
+    folder: Path
+    manifest: Manifest
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """The sweep that was last run in `folder`."""
+        path = folder / _MANIFEST
+        if not path.is_file():
+            raise ValueError(f"{folder} holds no sweep: it has no {_MANIFEST}")
+        _refuse_other_versions(path)
+        try:
+            return cls(folder, Manifest.model_validate_json(path.read_bytes()))
+        except ValidationError:
+            raise ValueError(f"{path} is damaged; `jaxtest run` writes it again and keeps the cells") from None
+
+    def begin(self) -> None:
+        """Makes this the folder's current sweep, and clears away what killed runs left half written."""
+        path = self.folder / _MANIFEST
+        if blocking := [place for place in path.parents if place.is_file()]:
+            raise ValueError(f"{blocking[0]} is a file, but the results need a folder")
+        _refuse_other_versions(path)
+        data = self.manifest.model_dump_json(indent=1).encode()
+        if not path.exists() or path.read_bytes() != data:
+            with archive.replacing(path) as file:
+                file.write(data)
+        for temporary in self.folder.glob(f"*/{archive.TEMPORARY}"):
+            with suppress(FileNotFoundError):  # a recent one may be another run's, which can move it at any moment
+                if time.time() - temporary.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                    temporary.unlink()
+
+    @cached_property
+    def cells(self) -> tuple[Cell, ...]:
+        """Every cell of the sweep, once, in the order of the grid."""
+        return distinct(self.manifest.grid.points(self.manifest.pairs))
+
+    def name(self, cell: Cell) -> str:
+        """The stem of the cell's file names. It holds nothing that the user typed but numbers."""
+        size, n, first, second, pair = cell
+        return f"A{size}_n{n}_N{first}-{second}_pair{pair}_{self.manifest.identities[size].digest}"
+
+    def path(self, cell: Cell) -> Path:
+        """Where the finished cell is."""
+        return self.folder / f"cells/{self.name(cell)}.npz"
+
+    def tally_path(self, cell: Cell, platform: str) -> Path:
+        """Where an unfinished cell's tally is. Tallies from different platforms cannot be added up."""
+        return self.folder / f"unfinished/{self.name(cell)}.{platform}.tally"
+
+    def failure_path(self, cell: Cell) -> Path:
+        """Where the reason is that a cell failed."""
+        return self.folder / f"unfinished/{self.name(cell)}.txt"
+
+    def stems(self, pattern: str) -> set[str]:
+        """The names of the cells, of any settings, that have a file matching `pattern`."""
+        return {path.name.partition(".")[0] for path in self.folder.glob(pattern)}
+
+    def census(self, cells: Iterable[Cell]) -> Census:
+        """Checks every byte of the cells' files."""
+        census = Census([], [], [])
+        for cell in cells:
+            try:
+                archive.checked_bytes(self.path(cell))
+                census.done.append(cell)
+            except FileNotFoundError:
+                census.missing.append(cell)
+            except archive.Damaged:
+                census.damaged.append(cell)
+        return census
+
+    def set_aside(self, cell: Cell) -> None:
+        """Renames a damaged file, so that the cell is done again and nothing is destroyed."""
+        with suppress(FileNotFoundError):  # another run got there first
+            os.replace(self.path(cell), self.path(cell).with_suffix(".damaged"))
+
+    def write(self, cell: Cell, results: Mapping[str, Result], about: Mapping[str, Any]) -> None:
+        """Stores a finished cell."""
+        members = self._members(cell)
+        problem = next(iter(results.values())).problem
+        described = json.dumps({**cell._asdict(), **about, "statistics": members})
+        arrays = {members[label]: _record(result.to_arrays()) for label, result in results.items()}
+        header = {"format_version": FORMAT_VERSION, "about": np.bytes_(described), "p0": problem.p0, "p1": problem.p1}
+        archive.save(self.path(cell), header | arrays)
+
+    def read(self, cell: Cell) -> dict[str, Result]:
+        """A finished cell's results, by label."""
+        arrays = archive.load(self.path(cell))
+        problem = Problem(arrays["p0"], arrays["p1"], cell.n, (cell.n_train0, cell.n_train1))
+        members = self._members(cell).items()
+        return {label: Result.from_arrays(problem, _fields(arrays[member])) for label, member in members}
+
+    def about(self, cell: Cell) -> dict[str, Any]:
+        """The seed, method, versions and device that a finished cell came from."""
+        return json.loads(archive.load(self.path(cell))["about"].item())
+
+    def _members(self, cell: Cell) -> dict[str, str]:
+        fingerprints = self.manifest.identities[cell.alphabet_size].fingerprints
+        return {label: f"result_{mark}" for label, mark in zip(self.manifest.labels, fingerprints, strict=True)}
+
+
+def _refuse_other_versions(path: Path) -> None:
+    try:
+        version = json.loads(path.read_bytes())["format_version"]
+    except (FileNotFoundError, ValueError, LookupError, TypeError):
+        return
+    if version != FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {version}, but this jaxtest reads {FORMAT_VERSION}: upgrade it")
+
+
+def _record(arrays: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Many arrays as the fields of one, since an .npz file's time goes by its number of members."""
+    values = {name: np.asarray(array) for name, array in arrays.items()}
+    return np.array(tuple(values.values()), [(name, array.dtype, array.shape) for name, array in values.items()])
+
+
+def _fields(record: np.ndarray) -> dict[str, np.ndarray]:
+    return {name: record[name].copy() for name in record.dtype.names or ()}

@@ -19,6 +19,7 @@ from jaxtest.problem import Problem
 
 Statistic = Callable[..., Any]
 KNOWN_LAWS = ("p0", "p1")
+CACHED = 2**15  # entries in each of a tile's arrays, on a CPU
 
 
 @dataclass(frozen=True)
@@ -89,9 +90,10 @@ class Bound:
             (value,) = lanes.run(program.jaxpr, constants + inputs, parts[0].shape[-1], on_cpu)
             return jnp.broadcast_to(jnp.asarray(value.array, jnp.float64), parts[0].shape[-1:])
 
-        # A statistic that works with large arrays gets fewer trials at a time.
-        trials = arrays[0].shape[-1]
-        tile = max(1, 4 * devices.block_size() // max(1, *lanes.sizes(program.jaxpr), 1))
+        # A tile's arrays should stay in a CPU's cache, but its loops must be long enough to vectorise.
+        trials, largest = arrays[0].shape[-1], max(len(arrays[0]), *lanes.sizes(program.jaxpr), 1)
+        tile = max(1, min(4 * devices.block_size() // largest, max(CACHED // largest, 32) if on_cpu else trials))
+        tile = 1 << tile.bit_length() - 1 if tile < trials else trials
         if trials <= tile:
             return run(*arrays)
 

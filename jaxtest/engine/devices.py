@@ -10,7 +10,8 @@ import jax
 
 from jaxtest.checks import as_count
 
-CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+# Each host thread runs its own kernel. If XLA also split every loop among the cores, two would be no faster than one.
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 
 
 def available() -> list[Any]:

@@ -38,14 +38,7 @@ def _spread(value: Value, shape: tuple[int, ...], lanes: int) -> Array:
 
 def _sum_rows(array: Array) -> Array:
     """The sum over the last axis but one. XLA's CPU reduction would run its whole operand without vectorising."""
-    rows = array.shape[-2]
-    if rows <= 8 or array.dtype != jnp.float64:
-        return (
-            lax.reduce_sum(array, (array.ndim - 2,))
-            if rows > 8
-            else sum(jnp.unstack(array, axis=-2)[1:], array[..., 0, :])
-        )
-    return jnp.einsum("a,...al->...l", jnp.ones(rows), array)
+    return jnp.einsum("a,...al->...l", jnp.ones(array.shape[-2]), array)
 
 
 def _apply(equation: JaxprEqn, inputs: list[Value], lanes: int, on_cpu: bool) -> list[Value]:
@@ -62,11 +55,12 @@ def _apply(equation: JaxprEqn, inputs: list[Value], lanes: int, on_cpu: bool) ->
     if not any(value.varies for value in inputs):
         return [Value(output, False) for output in bind(*arrays)]
     result: Any = equation.outvars[0].aval if equation.outvars else None
+    tuned = on_cpu and getattr(result, "dtype", None) == np.float64
     if primitive.name in ELEMENTWISE:
         outputs = bind(*(_spread(value, result.shape, lanes) for value in inputs))
-    elif on_cpu and primitive.name in VECTORISED and result.dtype == jnp.float64:
+    elif tuned and primitive.name in VECTORISED:
         outputs = [VECTORISED[primitive.name](*arrays)]
-    elif on_cpu and primitive.name == "reduce_sum" and params["axes"] == (arrays[0].ndim - 2,) and arrays[0].size:
+    elif tuned and primitive.name == "reduce_sum" and params["axes"] == (arrays[0].ndim - 2,) and arrays[0].size:
         outputs = [_sum_rows(*arrays)]
     else:
         outputs = jax.vmap(bind, [value.array.ndim - 1 if value.varies else None for value in inputs], -1)(*arrays)

@@ -74,7 +74,7 @@ class Trials:
         self.streams = {role: bits.stream(*seed, role) for role in roles}
         # Few block shapes, so that little is compiled: the full one, and a small one for short runs.
         most = 1 << max(0, (devices.block_size() // self.width).bit_length() - 1)
-        self.lanes = min(max(most, 8), 2**15) if self.on_cpu else most
+        self.lanes = min(max(most, 8), 2**16) if self.on_cpu else most
         if count < 2 * self.lanes:
             self.lanes = max(min(self.lanes, 16), self.lanes // (4 if self.on_cpu else 32))
 

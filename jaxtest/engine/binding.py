@@ -19,7 +19,6 @@ from jaxtest.problem import Problem
 
 Statistic = Callable[..., Any]
 KNOWN_LAWS = ("p0", "p1")
-CACHED = 2**15  # entries in each of a tile's arrays, on a CPU
 
 
 @dataclass(frozen=True)
@@ -90,10 +89,7 @@ class Bound:
             (value,) = lanes.run(program.jaxpr, constants + inputs, parts[0].shape[-1], on_cpu)
             return jnp.broadcast_to(jnp.asarray(value.array, jnp.float64), parts[0].shape[-1:])
 
-        # A tile's arrays should stay in a CPU's cache, but its loops must be long enough to vectorise.
-        trials, largest = arrays[0].shape[-1], max(len(arrays[0]), *lanes.sizes(program.jaxpr), 1)
-        tile = max(1, min(4 * devices.block_size() // largest, max(CACHED // largest, 32) if on_cpu else trials))
-        tile = 1 << tile.bit_length() - 1 if tile < trials else trials
+        trials, tile = arrays[0].shape[-1], lanes.tile_size(program.jaxpr, 4 * devices.block_size(), on_cpu)
         if trials <= tile:
             return run(*arrays)
 

@@ -7,11 +7,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 
 from jaxtest.checks import as_count
 
 # Each host thread runs its own kernel. If XLA also split every loop among the cores, two would be no faster than one.
 CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+
+# glibc hands freed blocks back to the kernel, until it has seen a larger one freed. Faulting each block of counts
+# in again would take a third of the run time.
+np.empty(31 << 20, np.uint8)
 
 
 def available() -> list[Any]:

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal
+from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from jaxtest import numerics
 
@@ -21,6 +21,8 @@ ELEMENTWISE = frozenset(
 )
 # Calls that only wrap another function, by the parameter that holds it. Their derivative rules do not matter here.
 CALLS = {"jit": "jaxpr", "closed_call": "call_jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr"}
+OWN_BATCHING = "custom_vmap_call"
+CACHED = 2**15  # entries in each of a tile's arrays, on a CPU
 VECTORISED = {"log": numerics.log, "log1p": numerics.log1p}
 
 
@@ -80,12 +82,24 @@ def run(jaxpr: Jaxpr, inputs: Sequence[Value], lanes: int, on_cpu: bool) -> list
     return [read(atom) for atom in jaxpr.outvars]
 
 
-def sizes(jaxpr: Jaxpr) -> Iterator[int]:
-    """The size of every array that one trial works with."""
+def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
+    """Every operation, those in loops and calls too. A function with its own batching rule counts as one."""
     for equation in jaxpr.eqns:
-        yield from (getattr(var.aval, "size", 1) for var in equation.outvars)
-    for inner in jax.extend.core.subjaxprs(jaxpr):
-        yield from sizes(inner)
+        yield equation
+        if equation.primitive.name != OWN_BATCHING:
+            for inner in jaxprs_in_params(equation.params):
+                yield from equations(inner)
+
+
+def tile_size(jaxpr: Jaxpr, room: int, on_cpu: bool) -> int:
+    """Trials to run at a time, so that no array exceeds `room` entries, and on a CPU so that they stay in cache."""
+    found = list(equations(jaxpr))
+    arrays = [*jaxpr.invars, *(var for equation in found for var in equation.outvars)]
+    largest = max(1, *(getattr(var.aval, "size", 1) for var in arrays))
+    tile = max(1, room // largest)
+    if on_cpu and all(equation.primitive.name != OWN_BATCHING for equation in found):
+        tile = min(tile, max(CACHED // largest, 32))  # fewer would not vectorise
+    return 1 << tile.bit_length() - 1
 
 
 def structure(part: Any) -> Hashable:

@@ -34,11 +34,11 @@ class Grid(NamedTuple):
 def _units(trials: Trials, first: int, stop: int) -> range:
     """Where each unit of work starts. The size depends on the job alone, so threads and devices change nothing."""
     if trials.on_cpu:
-        longest = min(max(2**18, 64 * math.isqrt(stop)), 2**27 // trials.width, 2**23)
+        longest = min(max(2**18, 256 * math.isqrt(stop)), 2**27 // trials.width, 2**23)
         size = min(longest, max((stop - first) // 16, 2**16 // trials.width))
     else:
-        size = min(devices.block_size(), 64 * trials.lanes)
-    return range(first, stop, max(1, -(-size // trials.lanes)) * trials.lanes)
+        size = min(devices.block_size(), 64 * trials.block)
+    return range(first, stop, max(1, -(-size // trials.block)) * trials.block)
 
 
 def _pilot(job: Job, trials: Trials, count: int, stage: str, span: tuple[float, float]) -> list[tuple[Any, ...]]:
@@ -174,7 +174,7 @@ class MonteCarlo:
         return {name: results[name] for name in job.statistics}
 
     def _stream(self, job: Job, trials: Trials, count: int, stage: str, span: tuple[float, float]) -> dict[str, Result]:
-        size = -(-min(max(2**17, 64 * math.isqrt(count)), 2**21) // trials.lanes) * trials.lanes
+        size = -(-min(max(2**17, 64 * math.isqrt(count)), 2**21) // trials.block) * trials.block
         middle = span[0] + (span[1] - span[0]) * min(1, size / count)
         pilots = _pilot(job, trials, min(size, count), f"{stage}-pilot", (span[0], middle))
         grids = [_grid(pair, count, job.thresholds) for pair in pilots]

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxtest.engine import devices
 from jaxtest.engine.binding import Bound
@@ -22,30 +22,37 @@ ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1",
 Scores = dict[str, tuple[Any, Any]]
 
 
-@functools.partial(devices.kernel, static_argnames="lanes")
-def draw_counts(sampler: Sampler, stream: Array, first: int, lanes: int) -> Array:
-    """Counts [|A|, lanes] for the trials from `first` on."""
-    return sampler.draw(bits.states(stream, first, lanes))
+def _tiles(draw: Callable[[Array], Array], stream: Array, first: int, shape: tuple[int, int]) -> Array:
+    """`draw` on each tile of a block of (tiles, lanes) trials. A tile fits a CPU's cache; a block hides the call."""
+    tiles, lanes = shape
+    return lax.map(lambda tile: draw(bits.states(stream, first + tile * lanes, lanes)), jnp.arange(tiles))
 
 
-@functools.partial(devices.kernel, static_argnames=("lanes", "length"))
-def draw_symbols(sampler: sparse.Sparse, stream: Array, first: int, lanes: int, length: int) -> Array:
-    """The sequences [length, lanes] that `draw_counts` would count, padded with |A|."""
+@functools.partial(devices.kernel, static_argnames="shape")
+def draw_counts(sampler: Sampler, stream: Array, first: int, shape: tuple[int, int]) -> Array:
+    """Counts [tiles, |A|, lanes] for the trials from `first` on."""
+    return _tiles(sampler.draw, stream, first, shape)
+
+
+@functools.partial(devices.kernel, static_argnames=("shape", "length"))
+def draw_symbols(sampler: sparse.Sparse, stream: Array, first: int, shape: tuple[int, int], length: int) -> Array:
+    """The sequences [tiles, length, lanes] that `draw_counts` would count, padded with |A|."""
     positions = jnp.arange(length, dtype=jnp.int32)
-    symbols = sampler.symbols(bits.states(stream, first, lanes), positions)
+    symbols = _tiles(lambda states: sampler.symbols(states, positions), stream, first, shape)
     return jnp.where(positions[:, None] < sampler.n, symbols, len(sampler.p))
 
 
 @devices.kernel
 def score_counts(statistic: Bound, counts: Mapping[str, Array]) -> Array:
-    """The statistic [lanes]. It is compiled apart from the samplers, so that each is compiled only once."""
-    return statistic.score(counts)
+    """The statistic for each trial. It is compiled apart from the samplers, so that each is compiled only once."""
+    return lax.map(statistic.score, counts).ravel()
 
 
 @functools.partial(devices.kernel, static_argnames="size")
 def score_symbols(statistic: Bound, symbols: Mapping[str, Array], laws: Mapping[str, Array], size: int) -> Array:
-    """The statistic [lanes], on the short form of these sequences."""
-    return statistic.score(short.short_form(symbols, laws, size, devices.block_size() // 8))
+    """The statistic for each trial, on the short form of its sequences."""
+    room = devices.block_size() // 8
+    return lax.map(lambda tile: statistic.score(short.short_form(tile, laws, size, room)), symbols).ravel()
 
 
 def _sample(problem: Problem, role: str) -> tuple[np.ndarray, int]:
@@ -62,6 +69,16 @@ def short_rows(problem: Problem, statistic: Bound) -> int | None:
     return rows if all(np.count_nonzero(getattr(problem, law)) > rows for law in statistic.source.laws) else None
 
 
+def _block_shape(width: int, count: int, on_cpu: bool) -> tuple[int, int]:
+    """(tiles, lanes). There are only a few for each width, so that little is compiled."""
+    block = 1 << max(3, (devices.block_size() // width).bit_length() - 1)
+    for _ in range(2):
+        if count < 3 * block:
+            block = max(min(block, 16), block // 8)
+    lanes = min(block, 4096) if on_cpu else block
+    return block // lanes, lanes
+
+
 class Trials:
     """The trials of one seed, for statistics that all take whole counts or all take a short form of `rows`."""
 
@@ -72,11 +89,8 @@ class Trials:
         self.whole = statistics
         roles = sorted({role for bound in statistics.values() for name in bound.samples for role in ROLES[name]})
         self.streams = {role: bits.stream(*seed, role) for role in roles}
-        # Few block shapes, so that little is compiled: the full one, and a small one for short runs.
-        most = 1 << max(0, (devices.block_size() // self.width).bit_length() - 1)
-        self.lanes = min(max(most, 8), 2**16) if self.on_cpu else most
-        if count < 2 * self.lanes:
-            self.lanes = max(min(self.lanes, 16), self.lanes // (4 if self.on_cpu else 32))
+        self.shape = _block_shape(self.width, count, self.on_cpu)
+        self.block = self.shape[0] * self.shape[1]
 
         samples = {role: (role[-1], _sample(job.problem, role)[1]) for role in roles}
         distinct = list({sample: role for role, sample in samples.items()}.items())
@@ -106,7 +120,7 @@ class Trials:
         if self.rows:
             drawn = {
                 role: draw_symbols(
-                    sampler, self.streams[role], first, self.lanes, short.padded_length(_sample(self.problem, role)[1])
+                    sampler, self.streams[role], first, self.shape, short.padded_length(_sample(self.problem, role)[1])
                 )
                 for role, sampler in samplers.items()
             }
@@ -115,7 +129,7 @@ class Trials:
                 named = {law: laws[law] for law in bound.program.inputs if law in laws}
                 return score_symbols(bound, symbols, named, self.problem.alphabet_size)
         else:
-            drawn = {role: draw_counts(each, self.streams[role], first, self.lanes) for role, each in samplers.items()}
+            drawn = {role: draw_counts(each, self.streams[role], first, self.shape) for role, each in samplers.items()}
         return {
             name: tuple(score(bound, {each: drawn[ROLES[each][side]] for each in bound.samples}) for side in (0, 1))
             for name, bound in zip(self.statistics, statistics, strict=True)
@@ -123,14 +137,14 @@ class Trials:
 
     def _nan_error(self, name: str, side: int, trial: int) -> ValueError:
         roles = {sample: ROLES[sample][side] for sample in self.whole[name].samples}
-        counts = {each: draw_counts(self._samplers[role], self.streams[role], trial, 1) for each, role in roles.items()}
+        counts = {each: draw_counts(self._samplers[role], self.streams[role], trial, (1, 1)) for each, role in roles.items()}
         return self.whole[name].nan_error({sample: np.ravel(row) for sample, row in counts.items()})
 
     def scores(self, first: int, count: int) -> Scores:
         """Each statistic's values [count] under both hypotheses: in NumPy on a CPU, else on the device."""
         xp: Any = np if self.on_cpu else jnp
         blocks = []
-        for start in range(first, first + count, self.lanes):
+        for start in range(first, first + count, self.block):
             blocks.append(self._block(start))
             jax.block_until_ready(blocks[-2:-1])  # or the counts of every block would wait in memory together
         scores = {}

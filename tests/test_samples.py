@@ -3,7 +3,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxtest.samples import count_cells, count_labels
+from jaxtest import count_cells, count_labels
 
 CODES = [3, 1, 3, 7, 3, 1]
 

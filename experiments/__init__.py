@@ -1,0 +1,1 @@
+"""The thesis's claims and figures, one module each; `scripts/reproduce.py` runs them."""

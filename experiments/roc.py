@@ -1,0 +1,43 @@
+"""Figures 3.1 and 3.2 for a stated pair of laws."""
+
+import jaxtest as jt
+from experiments.common import RULES, Effort, Finding, Report, panels
+from jaxtest import plot
+
+P0, P1 = [0.30, 0.25, 0.20, 0.15, 0.10], [0.15, 0.15, 0.20, 0.25, 0.25]
+N = 50
+SETTINGS = {"Figure 3.1": (50, 50), "Figure 3.2": (50, 15)}
+
+
+def as_printed(x, train0, train1):
+    """The rule of 3.18, which decides class two when the sample is likelier under class one."""
+    return jt.stats.plugin_ratio(x, train1, train0)
+
+
+def run(effort: Effort) -> Report:
+    method = jt.MonteCarlo(effort.pick(10**5, 10**7, 10**9))
+    figure, axes = panels(1, 2, height=3.6)
+    aucs, rows = [], []
+    for ax, (title, n_train) in zip(axes, SETTINGS.items(), strict=True):
+        results = jt.evaluate(jt.Problem(P0, P1, N, n_train), RULES | {"as printed": as_printed}, method)
+        plot.roc(ax, {f"{name} ({results[name].auc.value:.3f})": results[name] for name in RULES})
+        ax.set_title(f"{title}: n = {N}, N0 = {n_train[0]}, N1 = {n_train[1]}")
+        ax.legend(title="rule (AUC)", loc="lower right", frameon=True, framealpha=1, edgecolor="none")
+        aucs.append({name: result.auc for name, result in results.items()})
+        for name, result in results.items():
+            auc, miss = result.auc, result.at_false_alarm(0.05).miss
+            row = {"auc": auc.value, "auc_low": auc.low, "auc_high": auc.high, "miss_at_5_percent": miss.value}
+            rows.append({"n_train1": n_train[1], "rule": name, **row})
+
+    def beats(claim: str, auc: dict[str, jt.Estimate], winner: str, loser: str, expected: bool = True) -> Finding:
+        evidence = f"The AUCs are {auc[winner].value:.3f} and {auc[loser].value:.3f}."
+        return Finding(claim, bool(auc[winner].low > auc[loser].high), evidence, expected)
+
+    equal, short = aucs
+    findings = [
+        beats("Figure 3.1: with N1 = 50 the plug-in rule beats Gutman's.", equal, "plug-in", "Gutman"),
+        beats("Figure 3.2: with N1 = 15 Gutman's rule beats the plug-in.", short, "Gutman", "plug-in"),
+        beats("So short a second sample is best ignored: Gutman's rule beats Bayes.", short, "Gutman", "Bayes", False),
+        beats("The plug-in rule as printed in 3.18 beats Gutman's.", equal, "as printed", "Gutman", False),
+    ]
+    return Report(figure, findings, rows)

@@ -17,9 +17,9 @@ def real(values: Any) -> Array:
     return jnp.asarray(values, dtype=float)
 
 
-def horner(x: Array, coefficients: Sequence[float]) -> Array:
+def horner(x: Array, coefficients: Sequence[Any]) -> Array:
     """c0 + c1 x + c2 x² + ..."""
-    value = jnp.full_like(x, coefficients[-1])
+    value = coefficients[-1]
     for coefficient in coefficients[-2::-1]:
         value = value * x + coefficient
     return value

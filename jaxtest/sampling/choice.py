@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from jaxtest.sampling import alias, rejection, sparse, tables, tree
+from jaxtest.sampling import alias, inversion, sparse, tables, tree
 
-Sampler = tables.Tables | sparse.Sparse | rejection.Rejection
+Sampler = tables.Tables | sparse.Sparse | inversion.Inversion
 
 # Nanoseconds on one CPU core, roughly. Only their ratios matter.
-LOOKUP, TABLE_ENTRY, SYMBOL, COMPUTED = 1.6, 17.0, 2.4, 8.0
+LOOKUP, TABLE_ENTRY, SYMBOL, COMPUTED = 1.6, 17.0, 2.4, 6.0
 ACCELERATOR_GAIN = 100  # draws run that much faster there, while tables are still built on the host
 
 
@@ -23,4 +23,4 @@ def sampler_for(p: np.ndarray, n: int, trials: int, on_cpu: bool = True) -> Samp
         return tables.build(splits, n)
     if n * SYMBOL < size * COMPUTED:
         return sparse.build(p, n)
-    return rejection.Rejection(np.int32(n), splits.flip[:, None], splits.chance[:, None])
+    return inversion.Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None])

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxtest.checks import LAW_TOLERANCE, MAX_SAMPLES, MAX_TRIALS, as_count, as_numbers, check_laws, is_traced
-from jaxtest.sampling import bits, rejection
+from jaxtest.sampling import bits, inversion
 from jaxtest.sampling.choice import Sampler, sampler_for
 
 TILE = 2**20  # counts drawn at a time on a CPU, so that the work stays in cache
@@ -49,10 +49,10 @@ def _from_laws(seeds: Array, p: Array, n: Array, *, count: int) -> Array:
     p = jnp.where(jnp.isfinite(p), jnp.abs(p), 0)
     if p.size == size:
         law = p.reshape(size, 1)
-        counts = _in_tiles(lambda states, n: rejection.multinomial(states, law, n), size, seeds, count, sizes)
+        counts = _in_tiles(lambda states, n: inversion.multinomial(states, law, n), size, seeds, count, sizes)
     else:
         laws = jnp.broadcast_to(p, (*shape, size)).reshape(-1, size)
-        counts = _in_tiles(rejection.multinomial, size, seeds, count, laws, sizes)
+        counts = _in_tiles(inversion.multinomial, size, seeds, count, laws, sizes)
     return jnp.where(valid[..., None], counts, -1)
 
 
@@ -91,7 +91,7 @@ def _tabled(law: bytes, n: int, count: int) -> Callable[..., Array]:
 def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -> Array:
     """The counts of n independent symbols from the law p: int32 [*shape, |A|].
 
-    `p` [..., |A|] and `n` [...] broadcast with `shape`. The draw is Multinomial(n, p) to within 1e-11 |A| in total
+    `p` [..., |A|] and `n` [...] broadcast with `shape`. The draw is Multinomial(n, p) to within 1e-10 |A| in total
     variation, for n up to 1e9, without float64 enabled. It is fastest when p and n are concrete and single.
     Traced values cannot raise an error, so those that are no law or no size give counts of -1.
 

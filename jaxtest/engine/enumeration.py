@@ -1,0 +1,154 @@
+"""Walking through every type of some samples, with each type's log-probability under both hypotheses.
+
+Finding the type of a given rank takes a search, but stepping from a type to the next takes a few additions.
+So the host ranks one starting type for each lane, and the device walks on from there.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.special import gammaln
+
+from jaxtest.numerics import deviance, log, log_gamma_remainder
+from jaxtest.problem import Problem
+
+Counts = dict[str, Array]
+
+# Up to this sample size log n! - Σ log c! + Σ c log p cancels to within 1e-10, and a table lookup is fastest.
+TABLE_SIZE = 2**14
+# Stands for log 0, so that a count of 0 times it is 0.
+LOG_ZERO = -1e290
+
+
+def sample_laws(problem: Problem, sample: str) -> tuple[int, np.ndarray]:
+    """The size of a sample, and its laws [2, |A|] under the two hypotheses, or [1, |A|] if they agree."""
+    if sample == "x":
+        return problem.n, np.stack([problem.p0, problem.p1])
+    index = ("train0", "train1").index(sample)
+    return problem.n_train[index], (problem.p0, problem.p1)[index][None]
+
+
+def log_poisson(count: Array, mean: Array) -> Array:
+    """The Poisson log-probability in Loader's (2000) form, which does not cancel at a count of 1e9."""
+    some = jnp.maximum(count, 1)
+    stirling = log_gamma_remainder(some) + log(some) + math.log(2 * math.pi) / 2
+    return -deviance(count, mean, count - mean) - jnp.where(count > 0, stirling, 0)
+
+
+def _multisets(ranks: np.ndarray, length: int, largest: int) -> np.ndarray:
+    """The non-decreasing sequences [length, ranks] over 0, ..., largest that have these colexicographic ranks."""
+    tables = []
+    for _ in range(length - 1):
+        tables.append(np.cumsum(tables[-1] if tables else np.arange(largest + 1)))  # C(c + k - 1, k) for k = 2, 3, ...
+    digits = []
+    for table in reversed(tables):
+        digits.append(np.searchsorted(table, ranks, side="right") - 1)
+        ranks = ranks - table[digits[-1]]
+    return np.stack([ranks, *reversed(digits)])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Walk:
+    """What the device needs to step through one sample's types. Sizes and laws are data, so they compile nothing."""
+
+    size: np.ndarray
+    following: np.ndarray  # [|A|]: the next symbol that can occur, cyclically
+    first: np.ndarray  # the first symbol that can occur
+    laws: np.ndarray  # [hypotheses, |A|, 1]: log p if tabulated, else n p
+    tabulated: bool = dataclasses.field(metadata={"static": True})
+
+    def log_probability(self, counts: Array) -> Array:
+        """The multinomial log-probabilities [hypotheses, lanes] of counts [|A|, lanes]."""
+        if not self.tabulated:
+            size = self.size.astype(float)
+            return log_poisson(counts.astype(float), self.laws).sum(axis=1) - log_poisson(size, size)
+        log_factorial = jnp.asarray(gammaln(np.arange(TABLE_SIZE) + 1.0))
+        ways = log_factorial[self.size] - log_factorial.at[counts].get(mode="promise_in_bounds").sum(axis=0)
+        value = ways + jnp.stack([(counts * law).sum(axis=0) for law in self.laws])
+        return jnp.where(value < LOG_ZERO / 2, -jnp.inf, value)
+
+    def step(self, counts: Array) -> tuple[Array, Array]:
+        """The next types, and whether each lane went from the last type back to the first.
+
+        One of the lowest symbol present moves up, and the rest of it moves down to the first symbol
+        (Nijenhuis and Wilf's NEXCOM).
+        """
+        symbols = jnp.arange(len(counts), dtype=jnp.int32)[:, None]
+        lowest = jnp.where(counts > 0, symbols, len(counts)).min(axis=0)
+        emptied = jnp.where(symbols == lowest, counts, 0)
+        raised = self.following.at[lowest].get(mode="promise_in_bounds")
+        rest = jnp.where(symbols == self.first, emptied.sum(axis=0, dtype=jnp.int32) - 1, 0)
+        return counts - emptied + (symbols == raised) + rest, raised == self.first
+
+
+def step(walks: dict[str, Walk], counts: Counts) -> tuple[Array, Counts]:
+    """The log-probabilities [2, lanes] of `counts`, and the next counts. The samples turn like an odometer."""
+    log_probability, carry, following = jnp.zeros((2, 1)), jnp.array(True), {}
+    for sample in sorted(walks):
+        log_probability += walks[sample].log_probability(counts[sample])
+        stepped, wrapped = walks[sample].step(counts[sample])
+        following[sample], carry = jnp.where(carry, stepped, counts[sample]), carry & wrapped
+    return log_probability, following
+
+
+class _Sample:
+    """The types of one sample, over the symbols that it can hold."""
+
+    def __init__(self, size: int, laws: np.ndarray) -> None:
+        self.size, self.laws, self.support = size, laws, np.flatnonzero(laws.any(axis=0))
+        self.log_count = math.lgamma(size + len(self.support)) - math.lgamma(size + 1) - math.lgamma(len(self.support))
+
+    @functools.cached_property
+    def count(self) -> int:
+        return math.comb(self.size + len(self.support) - 1, self.size)
+
+    def at(self, ranks: np.ndarray) -> np.ndarray:
+        """The types [|A|, lanes] with these ranks, by way of their symbols or their partial sums, the fewer."""
+        counts, bars = np.zeros((self.laws.shape[1], len(ranks)), np.int32), len(self.support) - 1
+        if self.size < bars:
+            for symbols in _multisets(ranks, self.size, bars):
+                counts[self.support[symbols], np.arange(len(ranks))] += 1
+        else:
+            sums = _multisets(self.count - 1 - ranks, bars, self.size)[:bars]
+            counts[self.support] = np.diff(sums, axis=0, prepend=0, append=self.size)
+        return counts
+
+    def walk(self) -> Walk:
+        following = np.zeros(self.laws.shape[1], np.int32)
+        following[self.support] = np.roll(self.support, -1)
+        tabulated = self.size < TABLE_SIZE
+        logs = np.log(self.laws, out=np.full(self.laws.shape, LOG_ZERO), where=self.laws > 0)
+        laws = (logs if tabulated else self.size * self.laws)[..., None]
+        return Walk(np.asarray(self.size), following, np.asarray(self.support[0], np.int32), laws, tabulated)
+
+
+class Types:
+    """Every combination of types of the named samples, ranked in the order that `step` visits them."""
+
+    def __init__(self, problem: Problem, samples: Iterable[str]) -> None:
+        self._samples = {name: _Sample(*sample_laws(problem, name)) for name in sorted(samples)}
+        self.log_count = sum(sample.log_count for sample in self._samples.values())
+
+    @property
+    def count(self) -> int:
+        """How many there are. Look at `log_count` first: this one can have millions of digits."""
+        return math.prod(sample.count for sample in self._samples.values())
+
+    def at(self, ranks: np.ndarray) -> dict[str, np.ndarray]:
+        """The counts [|A|, lanes] of each sample at these ranks, which wrap round past the last."""
+        counts = {}
+        for name, sample in self._samples.items():
+            ranks, own = np.divmod(ranks, sample.count)
+            counts[name] = sample.at(own)
+        return counts
+
+    def walks(self) -> dict[str, Walk]:
+        """The first argument of `step`."""
+        return {name: sample.walk() for name, sample in self._samples.items()}

@@ -1,0 +1,208 @@
+"""Error probabilities by summing over every type."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxtest.checks import MAX_TRIALS, as_count
+from jaxtest.engine.binding import Bound
+from jaxtest.engine.devices import kernel
+from jaxtest.engine.enumeration import Counts, Types, Walk, sample_laws, step
+from jaxtest.engine.job import Job
+from jaxtest.engine.scoring import lanes_for, refuse_nan, scores
+from jaxtest.engine.thresholds import cut, spread_of
+from jaxtest.engine.weighted import Grid, Summary, Tally, merge, moments
+from jaxtest.problem import Problem
+from jaxtest.results import Curve, Estimate, Result
+
+MAX_DISTINCT = 2**21  # up to about this many distinct values, each is kept
+BINS = 2**14  # past it, they are kept in this many bins
+STEPS = 128  # types that a lane walks through in one unit of work
+PILOT_BLOCKS = 8
+CELLS_PER_TYPE = 64  # a type with more counts than this is charged to the budget as several
+
+
+@dataclasses.dataclass(frozen=True)
+class Exact:
+    """Sum the multinomial probabilities of all types of the samples that a statistic names.
+
+        false alarm = Σ P0(x) P0(train0) P1(train1) 1{statistic ≥ threshold}
+
+    and likewise for the miss. A sample of size n has C(n + |A| - 1, n) types (thesis, section 2.2). The sums
+    are kept as logs, so `log_value` is right far below 1e-308. Up to about two million distinct values, the
+    curve has a point for each and the AUC is exact. Past that it has some thousands of points, each still
+    exact, and the AUC's `low` and `high` bracket it.
+
+    Args:
+        budget: the most types to enumerate for one statistic; more is refused before any work. A type of more
+            than 64 counts, over all its samples, is charged in proportion.
+
+    >>> import jaxtest as jt
+    >>> problem = jt.Problem([0.5, 0.5], [0.1, 0.9], n=10)
+    >>> result = jt.evaluate(problem, {"ones": lambda x: x[1]}, jt.Exact(), thresholds=[10])["ones"]
+    >>> round(float(1 / result.false_alarm.value[0]))
+    1024
+    """
+
+    budget: int = 10**9
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "budget", as_count("budget", self.budget, least=1, limit=MAX_TRIALS))
+
+    def check(self, problem: Problem, statistics: Mapping[str, Bound]) -> None:
+        """Raise ValueError if a statistic needs more than the budget. This does no work."""
+        for name, bound in statistics.items():
+            log_count = Types(problem, bound.samples).log_count
+            self.charge(f"statistic {name!r}", log_count, problem.alphabet_size * len(bound.samples))
+
+    def charge(self, subject: str, log_count: float, cells: int) -> None:
+        """Refuse exp(`log_count`) types of `cells` counts each if they are over the budget."""
+        log_work = log_count + math.log(max(cells / CELLS_PER_TYPE, 1))
+        if log_work > math.log(self.budget + 0.5):
+            work = f" of {cells:,} counts, the work of {_written(log_work)}" if log_work > log_count else ""
+            raise ValueError(
+                f"Exact would enumerate {_written(log_count)} types{work} for {subject}, and the limit is "
+                f"budget={self.budget:,}. Use MonteCarlo, or RareEvent for small probabilities, or raise the budget"
+            )
+
+    def run(self, job: Job) -> dict[str, Result]:
+        """One result for each statistic of the job."""
+        self.check(job.problem, job.statistics)
+        return {
+            name: _Enumeration(job, bound, index).result() for index, (name, bound) in enumerate(job.statistics.items())
+        }
+
+
+def _written(log_count: float) -> str:
+    exponent, fraction = divmod(log_count / math.log(10), 1)
+    return f"{math.exp(log_count):,.0f}" if exponent < 10 else f"{10**fraction:.2f}e{exponent:.0f}"
+
+
+@kernel
+def _advance(bound: Bound, walks: dict[str, Walk], counts: Counts) -> tuple[Counts, tuple[Array, Array]]:
+    """The next counts, with the values [lanes] and log-probabilities [2, lanes] of these."""
+    log_probability, following = step(walks, counts)
+    return following, (bound.score(counts), log_probability)
+
+
+@kernel
+def _walk_into_bins(
+    bound: Bound, walks: dict[str, Walk], counts: Counts, left: Array, grid: Grid
+) -> tuple[Tally, Summary, Array]:
+    """One unit's tally and summary, and whether it met a NaN. Each lane has `left` types before the end."""
+
+    def advance(counts: Counts, taken: Array) -> tuple[Counts, tuple[Array, ...]]:
+        log_probability, following = step(walks, counts)
+        return following, (bound.score(counts), *jnp.where(taken < left, log_probability, -jnp.inf))
+
+    values, *rows = (rows.ravel() for rows in lax.scan(advance, counts, jnp.arange(STEPS))[1])
+    log_probability = jnp.stack(rows)
+    tally = Tally.of(values, log_probability, grid.locate(values, BINS), BINS + len(grid.cuts))
+    return tally, Summary.of(values, log_probability), (jnp.isnan(values) & (log_probability > -jnp.inf)).any()
+
+
+def _distinct(tally: Tally, kind: str) -> Tally:
+    """Single values put in order, with equal ones joined."""
+    tally = tally.select(np.argsort(tally.low, kind=kind))
+    return tally.join(tally.low[1:] != tally.low[:-1])
+
+
+def _concatenated(*tallies: Tally) -> Tally:
+    return Tally(*(np.concatenate(fields, axis=-1) for fields in zip(*tallies, strict=True)))
+
+
+class _Enumeration:
+    """One statistic's pass over its types."""
+
+    def __init__(self, job: Job, bound: Bound, stage: int) -> None:
+        self.job, self.bound, self.stage = job, bound, stage
+        self.span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
+        self.types = Types(job.problem, bound.samples)
+        self.count, self.walks = self.types.count, self.types.walks()
+        self.lanes = lanes_for(job.problem.alphabet_size * len(bound.samples))
+        self.units = -(-self.count // (self.lanes * STEPS))
+
+    def result(self) -> Result:
+        tally, summary, spread = self.every_value() if self.count <= MAX_DISTINCT else self.binned()
+        thresholds, index, reported = tally.points(self.job.thresholds, spread)
+        below, above = tally.tails()
+        false_alarm, miss = above[0, index] - above[0, 0], below[1, index] - below[1, -1]
+        curve = Curve(thresholds, Estimate.from_logs(false_alarm), Estimate.from_logs(miss))
+        low, high = tally.auc(spread)
+        auc = Estimate.from_values((low + high) / 2, low, high)
+        return Result(self.job.problem, "exact", 0, curve, reported, auc, moments(tally, summary))
+
+    def starts(self, unit: int, steps: int) -> np.ndarray:
+        return unit * self.lanes * STEPS + steps * np.arange(self.lanes)
+
+    def values_in(self, unit: int) -> Tally:
+        """The distinct values of one unit, sorted on the host, which is many times faster at it than XLA."""
+        steps = min(STEPS, -(-self.count // self.lanes) - unit * STEPS)
+        starts = self.starts(unit, steps)
+        counts, blocks = self.types.at(starts), []
+        for _ in range(steps):
+            counts, block = _advance(self.bound, self.walks, counts)
+            blocks.append(block)
+        values, log_probability = (np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True))
+        ranks = (starts + np.arange(steps)[:, None]).ravel()
+        possible = np.flatnonzero((ranks < self.count) & (log_probability.max(axis=0) > -np.inf))
+        tally = Tally(values, values, log_probability).select(possible)
+        bad = possible[np.isnan(tally.low)][:1]
+        refuse_nan(self.bound, values[bad], self.types.at(ranks[bad]))
+        return _distinct(tally, "quicksort")
+
+    def every_value(self) -> tuple[Tally, Summary, float]:
+        def interleave(done: Tally, more: Tally) -> Tally:
+            return _distinct(_concatenated(done, more), "stable") if len(done.low) else more  # merges two sorted runs
+
+        tally = self.job.fold(
+            f"values{self.stage}", self.units, self.values_in, interleave, Tally.empty(2, 0), self.span
+        )
+        return tally, Summary.of(tally.low, tally.log_mass), spread_of(*tally.quantiles())
+
+    def binned(self) -> tuple[Tally, Summary, float]:
+        """The values in bins, unless the bins mix values of which there seem to be few enough to keep."""
+        null, alternative, anywhere = self.pilot()
+        spread = spread_of(null, alternative)
+        cuts = np.zeros(0) if self.job.thresholds is None else cut(self.job.thresholds, spread)
+        grid = Grid.fit([null, alternative, anywhere], cuts, BINS)
+        tally, summary = self.job.fold(
+            f"bins{self.stage}",
+            self.units,
+            functools.partial(self.bins_in, grid),
+            merge,
+            (Tally.empty(2, BINS + len(grid.cuts)), Summary.empty(2)),
+            self.span,
+        )
+        tally = tally.occupied()
+        # Good and Turing: the share of types whose value the pilot missed is about the share that it met once.
+        apart = np.concatenate([[True], anywhere[:-1] < cut(anywhere[1:], spread), [True]])
+        few = np.mean(apart[:-1] & apart[1:]) * self.count <= MAX_DISTINCT
+        return self.every_value() if few and not tally.tied(spread).all() else (tally, summary, spread)
+
+    def bins_in(self, grid: Grid, unit: int) -> tuple[Tally, Summary]:
+        starts = self.starts(unit, STEPS)
+        tally, summary, nan = _walk_into_bins(self.bound, self.walks, self.types.at(starts), self.count - starts, grid)
+        if nan:
+            self.values_in(unit)  # finds the counts, and raises
+        return Tally(*map(np.asarray, tally)), Summary(*map(np.asarray, summary))
+
+    def pilot(self) -> list[np.ndarray]:
+        """Sorted values of draws under each hypothesis, and of types taken uniformly. They only shape the bins."""
+        generator = np.random.default_rng(0)
+
+        def draws(hypothesis: int) -> dict[str, np.ndarray]:
+            sizes_and_laws = {sample: sample_laws(self.job.problem, sample) for sample in self.bound.samples}
+            return {
+                sample: generator.multinomial(size, laws[hypothesis % len(laws)], self.lanes).T
+                for sample, (size, laws) in sizes_and_laws.items()
+            }
+
+        anywhere = self.types.at(np.sort(generator.integers(self.count, size=PILOT_BLOCKS * self.lanes)))
+        samples = [np.sort(scores(self.bound, counts)) for counts in (draws(0), draws(1), anywhere)]
+        return [values[~np.isnan(values)] for values in samples]

@@ -1,0 +1,44 @@
+"""Running kernels over arrays that the host holds, in blocks of one shape so that they compile once."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxtest.engine.binding import Bound
+from jaxtest.engine.devices import kernel, on_cpu
+
+_score = kernel(lambda bound, counts: bound.score(counts))
+
+
+def lanes_for(cells: int) -> int:
+    """Trials in a block, for `cells` counts a trial: a power of two that keeps a CPU in cache or a GPU busy."""
+    most, room = (2**12, 2**16) if on_cpu() else (2**17, 2**23)
+    return min(most, 1 << max(room // max(cells, 1), 2).bit_length() - 1)
+
+
+def in_blocks(function: Callable[[Any], Any], arrays: Any, lanes: int) -> np.ndarray:
+    """`function` of a tree of arrays [..., trials], called on `lanes` trials at a time."""
+
+    def block(first: int, array: np.ndarray) -> np.ndarray:
+        part = array[..., first : first + lanes]
+        return part if part.shape[-1] == lanes else np.take(part, np.arange(lanes), axis=-1, mode="clip")
+
+    trials = jax.tree.leaves(arrays)[0].shape[-1]
+    parts = [function(jax.tree.map(functools.partial(block, first), arrays)) for first in range(0, trials, lanes)]
+    return np.concatenate(parts, axis=-1)[..., :trials]
+
+
+def scores(bound: Bound, counts: Mapping[str, np.ndarray]) -> np.ndarray:
+    """The statistic [trials] on counts [|A|, trials]."""
+    named = {sample: counts[sample].astype(np.int32, copy=False) for sample in bound.samples}
+    return in_blocks(functools.partial(_score, bound), named, lanes_for(sum(map(len, named.values()))))
+
+
+def refuse_nan(bound: Bound, values: np.ndarray, counts: Mapping[str, np.ndarray]) -> None:
+    """Raise the statistic's error for the first NaN among `values` [lanes], the scores of `counts` [|A|, lanes]."""
+    if np.isnan(values).any():
+        lane = np.argmax(np.isnan(values))
+        raise bound.nan_error({sample: counts[sample][:, lane] for sample in bound.samples})

@@ -1,0 +1,1 @@
+"""Practical questions: is this sample unusual, and how many samples are needed?"""

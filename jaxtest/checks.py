@@ -149,7 +149,11 @@ def check_one_alphabet(operands: dict[str, Any]) -> None:
 def checked(function: Function) -> Function:
     """Compile a pure function, behind a door that takes any array-like and checks arguments by their names."""
     signature = inspect.signature(function)
-    compiled = jax.jit(function)
+
+    @jax.jit
+    @functools.wraps(function)
+    def compiled(**operands: Any) -> Any:
+        return function(**jax.tree.map(jax.numpy.asarray, operands))  # NumPy arrays get here under disable_jit
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:

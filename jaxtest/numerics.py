@@ -37,8 +37,8 @@ def _log_parts(a: Array, b: Array, gap: Array) -> tuple[Array, Array, Array]:
     """
     mantissa = jnp.finfo(a.dtype).nmant
     k = (_bits(a) - _bits(b) + (1 << (mantissa - 1))) >> mantissa
-    near = lax.bitcast_convert_type(_bits(b) + (k << mantissa), a.dtype)
-    v = jnp.where(k == 0, gap, a - near) * 0.5 / (0.5 * a + 0.5 * near)
+    near = lax.bitcast_convert_type(_bits(a) - (k << mantissa), a.dtype)
+    v = jnp.where(k == 0, gap, near - b) / (near + b)
     terms = 10 if mantissa > 23 else 5
     return k.astype(jnp.int32).astype(a.dtype), v, v * (v * v) * horner(v * v, [2 / (2 * j + 3) for j in range(terms)])
 

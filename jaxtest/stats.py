@@ -82,7 +82,7 @@ def _pair(a: Array, b: Array, add_a: Array | float | None = None, add_b: Array |
 
 def _mean_log_ratio(x: Array, ratio: Array, p0: Array, p1: Array, change: Array, departure: Array) -> Array:
     """Σ qx ratio, for ratio = log(p1/p0), change = p1 - p0 and departure = qx - p0. Opposite infinities give 0."""
-    value = (real(x) * jnp.where(x > 0, ratio, finite_or_zero(ratio))).sum(axis=-1)
+    value = jnp.where(jnp.isinf(ratio) & (x > 0), ratio, real(x) * finite_or_zero(ratio)).sum(axis=-1)
     value = jnp.where(jnp.isnan(value), 0 * change.sum(axis=-1), value) / _size(x)[..., 0]  # NaN in, NaN out
     if value.dtype == jnp.float64:
         return value

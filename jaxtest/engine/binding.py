@@ -129,8 +129,8 @@ def _trace(source: Source, inputs: tuple[str, ...], size: int, laws: Mapping[str
             dtype, closed, result = traced(np.int64)  # for statistics that index with counts
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
-            f"statistic {source.name!r} cannot be traced: use jax.numpy in place of numpy, and jnp.where in place "
-            f"of `if` and masks ({str(error).splitlines()[0]})"
+            f"statistic {source.name!r} cannot be traced: use jax.numpy in place of numpy, jnp.asarray(table)[x] "
+            f"to look counts up, and jnp.where in place of `if` and masks ({str(error).splitlines()[0]})"
         ) from error
     except Exception as error:
         raise ValueError(f"statistic {source.name!r} fails on this problem: {type(error).__name__}: {error}") from error

@@ -114,6 +114,7 @@ class Job:
 
     def report(self, fraction: float) -> None:
         """Tell the user how much is done. It never goes down."""
+        fraction = min(fraction, 1.0)
         if self.progress and fraction > self._reported:
             self._reported = fraction
             self.progress(fraction)

@@ -137,7 +137,9 @@ class Trials:
 
     def _nan_error(self, name: str, side: int, trial: int) -> ValueError:
         roles = {sample: ROLES[sample][side] for sample in self.whole[name].samples}
-        counts = {each: draw_counts(self._samplers[role], self.streams[role], trial, (1, 1)) for each, role in roles.items()}
+        counts = {
+            each: draw_counts(self._samplers[role], self.streams[role], trial, (1, 1)) for each, role in roles.items()
+        }
         return self.whole[name].nan_error({sample: np.ravel(row) for sample, row in counts.items()})
 
     def scores(self, first: int, count: int) -> Scores:

@@ -129,7 +129,9 @@ def _settle(drawn: Array, n: Array, p: Array, states: Array, symbols: Array) -> 
         row, lane = lax.div(at, lanes), lax.rem(at, lanes)
         size, chance, state = (array.at[row, lane].get(mode="clip") for array in (n, p, states[None]))
         size, index = jnp.where(unsure > 0, size, 0).astype(float), symbols[0] + row
-        u = jnp.where(size * chance < SMALL_MEAN, bits.uniform(state, index), lax.erfc(normal(state, index) * -(0.5**0.5)) / 2)
+        u = jnp.where(
+            size * chance < SMALL_MEAN, bits.uniform(state, index), lax.erfc(normal(state, index) * -(0.5**0.5)) / 2
+        )
         counts = by_summing(size, chance, u).astype(jnp.int32)
         return flat.at[at].set(counts, mode="drop", wrap_negative_indices=False), unsure & (unsure - 1)
 

@@ -140,7 +140,8 @@ def _tidy_errors() -> Iterator[None]:
     except BrokenPipeError:
         raise  # typer ends quietly
     except OSError as error:
-        raise _exit(f"{error.filename}: {error.strerror}. Finished cells are kept.", FAILED) from None
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        raise _exit(f"{cause}. Finished work is kept.", FAILED) from None
     except _Signalled as stop:
         raise _exit("stopped. Finished work is kept, and the same command resumes.", 128 + stop.args[0]) from None
 

@@ -13,7 +13,8 @@ import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.rcsetup import cycler
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 from numpy.typing import ArrayLike
 
 from jaxtest.results import Estimate, Result
@@ -24,13 +25,13 @@ __all__ = ["COLORS", "error", "errors_by_threshold", "exponent", "log_error", "p
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = ("o", "s", "D", "^", "P", "X")
-_BAND = {"alpha": 0.18, "linewidth": 0}
+_BAND: dict[str, Any] = {"alpha": 0.18, "linewidth": 0}
 _CURVE_STEPS = 300
 _MOST_MARKERS = 15
 
 _STYLE: dict[Any, Any] = {
     "axes.grid": True,
-    "axes.prop_cycle": mpl.rcsetup.cycler(color=COLORS),
+    "axes.prop_cycle": cycler(color=COLORS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
@@ -84,6 +85,7 @@ def roc(ax: Axes, results: Mapping[str, Result], *, log: bool = False) -> None:
         ax.set(xscale="log", yscale="log", xlabel="false alarm", ylabel="miss")
     else:
         ax.plot([0, 1], [0, 1], color="0.75", linewidth=0.8, zorder=1)
+        ax.set(xticks=np.linspace(0, 1, 6), yticks=np.linspace(0, 1, 6))
         ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02), xlabel="false alarm", ylabel="detection (1 − miss)")
 
 
@@ -96,6 +98,7 @@ def error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$", yl
     for index, (name, series) in enumerate(errors.items()):
         _draw_series(ax, index, name, sizes, np.exp(_logs(series)), zero=0.0)
     ax.set(yscale="log", xlabel=xlabel, ylabel=ylabel)
+    ax.yaxis.set(major_locator=_LogTicks(), major_formatter=FuncFormatter(_tick_label), minor_locator=NullLocator())
 
 
 def log_error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$", ylabel: str = "miss") -> None:
@@ -128,6 +131,22 @@ def exponent(ax: Axes, n: ArrayLike, exponents: ArrayLike, label: str = "theory"
     """Overlays the error exp(-n E) on a plot by `error` or `log_error`. E is one exponent, or one for each n."""
     logs = -np.asarray(n, float) * np.asarray(exponents, float)
     prediction(ax, n, np.exp(logs) if ax.get_yscale() == "log" else logs / np.log(10), label, color=color)
+
+
+class _LogTicks(LogLocator):
+    """Ticks for a log axis that may span a fraction of a decade, as errors near 1 do."""
+
+    def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
+        decades = np.log10(vmax) - np.log10(vmin)
+        if decades < 1:
+            return MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(vmin, vmax)
+        return LogLocator(subs=(1, 2, 5) if decades < 2.2 else (1,), numticks=7).tick_values(vmin, vmax)
+
+
+def _tick_label(value: float, _: int) -> str:
+    digits, power = f"{value:.4e}".split("e")
+    factor = "" if float(digits) == 1 else f"{float(digits):g}\\times"
+    return f"{value:.5g}" if int(power) >= -3 else f"${factor}10^{{{int(power)}}}$"
 
 
 def _line(index: int) -> dict[str, Any]:

@@ -15,7 +15,7 @@ TEMPORARY = ".*.tmp"
 _SEAL_LENGTH = 8
 
 
-class Damaged(Exception):
+class Damaged(ValueError):
     """A file whose checksum does not match its name and contents."""
 
 

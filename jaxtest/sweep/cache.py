@@ -10,11 +10,18 @@ import jax
 
 def keep_compiled_code() -> None:
     """Has JAX keep compiled kernels in the user's cache folder, unless the user has chosen another."""
-    if jax.config.jax_compilation_cache_dir is None:
-        folder = private_folder()
-        if folder is None:
-            return
-        jax.config.update("jax_compilation_cache_dir", str(folder))
+    if folder := in_use() or private_folder():
+        use(folder)
+
+
+def in_use() -> str | None:
+    """The folder in which JAX keeps compiled kernels, if it has one."""
+    return jax.config.values["jax_compilation_cache_dir"]
+
+
+def use(folder: str | Path) -> None:
+    """Has JAX keep every compiled kernel in `folder`, however quickly it compiled."""
+    jax.config.update("jax_compilation_cache_dir", str(folder))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.0)
     # An entry that a kill or a full disk cut short only costs a compilation.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")

@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from jaxtest.sweep import cache, commands, plan
-from jaxtest.sweep.spec import Sweep
-from jaxtest.sweep.store import Store
 
 _TIME = re.compile(
     r"(?:(?P<days>\d+)-(?=\d+:\d\d:))?(?:(?P<hours>\d+):(?=\d\d:))?(?P<minutes>\d+)(?::(?P<seconds>\d\d))?"
@@ -18,20 +16,15 @@ _TIME = re.compile(
 
 @dataclass(frozen=True)
 class Task:
-    """One shard. It carries the parsed sweep, so editing the file does not change jobs that wait in the queue."""
+    """One shard of a sweep, as submitit runs it on a node."""
 
-    sweep: Sweep
-    home: Path
-    store: Store
+    order: plan.Order
     shard: tuple[int, int]
 
     def __call__(self) -> None:
         cache.keep_compiled_code()
-        checked = plan.make(self.sweep, self.home)
-        if checked.manifest().identities != self.store.manifest.identities:
-            raise ValueError("a statistic's code or the version of JAX has changed since this job was submitted")
-        failures = commands.work(checked, self.store, self.shard)
-        store = self.store
+        checked, store = self.order.open()
+        failures = commands.work(checked, store, self.shard)
         if all(store.path(cell).exists() or store.failure_path(cell).exists() for cell in store.cells):
             commands.write_outputs(store, figures=True)
         commands.raise_for(failures)
@@ -58,13 +51,14 @@ def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbat
     options = {name: value for name, value in sbatch.items() if value is not None}
     if any("\n" in f"{name}{value}" for name, value in options.items()) or re.search(r"[%\n\\]", str(out.absolute())):
         raise ValueError("Slurm cannot take a line break in an option, nor % or \\ in the path of --out")
-    sweep, home = plan.read(file)
-    store = Store(out.absolute(), plan.make(sweep, home).manifest())
+    checked, store = commands.check(file, out.absolute())
     submitit = _submitit()
     store.begin()
     done = set(store.census(store.cells).done)
     count = min(shards, len(store.cells))
-    tasks = [Task(sweep, home, store, (i, count)) for i in range(count) if not done.issuperset(store.cells[i::count])]
+    lacking = [index for index in range(count) if not done.issuperset(store.cells[index::count])]
+    order = plan.Order(checked.sweep, checked.home, store.folder, store.manifest)
+    tasks = [Task(order, (index, count)) for index in lacking]
     if not tasks:
         commands.say("Every cell is done, so there is nothing to submit.")
         return commands.write_outputs(store, figures=True)

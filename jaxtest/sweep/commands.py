@@ -1,6 +1,5 @@
 """What the sweep commands do and say. The command line, Python callers and Slurm tasks all come through here."""
 
-import datetime
 import itertools
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,10 +10,9 @@ from rich.progress import BarColumn, Progress, TimeElapsedColumn, TimeRemainingC
 from rich.table import Column, Table
 
 from jaxtest.engine import devices
-from jaxtest.sweep import forecast, overview, plan, report
+from jaxtest.sweep import forecast, overview, plan, report, runner
 from jaxtest.sweep.grid import Cell
 from jaxtest.sweep.plan import Plan, Source
-from jaxtest.sweep.runner import Runner
 from jaxtest.sweep.store import Store
 from jaxtest.sweep.stored import SweepResults
 
@@ -73,7 +71,7 @@ def work(checked: Plan, store: Store, shard: tuple[int, int]) -> dict[Cell, str]
     columns = "{task.completed:,.0f} of {task.total:,} cells", BarColumn(), TimeElapsedColumn(), TimeRemainingColumn()
     with Progress(*columns, console=_console(), refresh_per_second=4) as bar:
         task = bar.add_task("", total=len(todo))
-        return Runner(checked, store, lambda step: bar.advance(task, step), _warn).run(todo)
+        return runner.run(checked, store, todo, lambda step: bar.advance(task, step), _warn)
 
 
 def raise_for(failures: dict[Cell, str]) -> None:
@@ -86,8 +84,15 @@ def raise_for(failures: dict[Cell, str]) -> None:
 def dry_run(checked: Plan, store: Store, shard: tuple[int, int]) -> None:
     """Says how many cells there are to do and roughly how long they take, writing nothing."""
     if todo := _lacking(store, shard, mend=False):
-        time = datetime.timedelta(seconds=max(1, round(float(f"{forecast.seconds(checked, todo):.2g}"))))
-        say(f"Estimated time on {devices.describe()}: about {time}, figures aside.")
+        fixed = forecast.without_width(checked)
+        time = ("about " if fixed is checked else "at most about ") + _duration(forecast.seconds(fixed, todo))
+        say(f"Estimated time on {devices.describe()}: {time}, figures aside.")
+
+
+def _duration(seconds: float) -> str:
+    units = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
+    unit = max((unit for unit in units if seconds >= 2 * units[unit]), key=units.__getitem__, default="seconds")
+    return f"{float(f'{seconds / units[unit]:.2g}'):,.12g} {unit}"
 
 
 def _lacking(store: Store, shard: tuple[int, int], *, mend: bool) -> list[Cell]:

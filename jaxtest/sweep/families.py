@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, SerializeAsAny, model_validator
 
 from jaxtest import features, laws
 from jaxtest.checks import MAX_SYMBOLS, as_law
-from jaxtest.sweep.tables import Real, Table, choose, listed, number, spell_keys, whole
+from jaxtest.sweep.tables import Models, Real, Table, choose, listed, number, spell_keys, whole
 
 
 class Law(Table):
@@ -66,7 +66,7 @@ class Listed(Law):
         return np.array(self.probabilities)
 
 
-_FAMILIES = {"uniform": Uniform, "zipf": Zipf, "geometric": Geometric, "dirichlet": Dirichlet}
+_FAMILIES: Models = {"uniform": Uniform, "zipf": Zipf, "geometric": Geometric, "dirichlet": Dirichlet}
 
 
 def _law(value: Any) -> Table:
@@ -165,7 +165,7 @@ class Rows(Basis):
         return np.array(self.rows)
 
 
-_BASES = {"polynomial": Polynomial, "fourier": Fourier, "indicators": Indicators, "log_ratios": LogRatios}
+_BASES: Models = {"polynomial": Polynomial, "fourier": Fourier, "indicators": Indicators, "log_ratios": LogRatios}
 
 
 def _basis(value: Any) -> Table:

@@ -49,9 +49,9 @@ def _spread(values: Sequence[T], most: int) -> list[T]:
     return [values[round(index)] for index in np.linspace(0, len(values) - 1, min(most, len(values)))]
 
 
-def _panels(rows: int, columns: int, *, share_y: bool) -> tuple[Figure, np.ndarray]:
+def _panels(rows: int, columns: int, *, share_x: bool) -> tuple[Figure, np.ndarray]:
     figure = Figure(figsize=(max(4.6, 2.5 * columns + 0.5), max(3.8, 2.15 * rows + 1.1)))
-    return figure, figure.subplots(rows, columns, squeeze=False, sharey=share_y)
+    return figure, figure.subplots(rows, columns, squeeze=False, sharex=share_x, sharey="row")
 
 
 def _finish(figure: Figure, axes: np.ndarray) -> None:
@@ -72,7 +72,7 @@ def _roc_curves(store: Store, finished: set[Cell], size: int) -> Iterator[Drawin
     cells = [Cell(size, n, *sizes_at(training, n), 0) for training in trainings for n in lengths]
     if finished.isdisjoint(cells):
         return
-    figure, axes = _panels(len(trainings), len(lengths), share_y=True)
+    figure, axes = _panels(len(trainings), len(lengths), share_x=True)
     for ax, cell in zip(axes.flat, cells, strict=True):
         training = describe((cell.n_train0, cell.n_train1))
         _title(ax, {"|A|": size, "n": cell.n, "N": training})
@@ -97,14 +97,14 @@ def _misses_along(summary: Summary, misses: np.ndarray, axis: int, level: float)
     misses = np.moveaxis(misses, (1 + down, 1 + across), (0, 1))
     if np.isnan(misses[np.ix_(rows, columns)]).all():
         return
-    figure, axes = _panels(len(rows), len(columns), share_y=False)
+    deep = manifest.method != "monte_carlo" and bool(np.any((misses < -10) & np.isfinite(misses)))
+    figure, axes = _panels(len(rows), len(columns), share_x=axis != 2)
     for ax, (row, column) in zip(axes.flat, itertools.product(rows, columns), strict=True):
         place = dict(sorted({down: row, across: column}.items()))
         _title(ax, {_AXIS_SYMBOLS[other]: values[other][index] for other, index in place.items()})
         sizes, xlabel = _training_axis(summary, grid.n[place[1]]) if axis == 2 else _plain_axis(values[axis], axis)
         logs = misses[row, column]
         series = {label: Estimate.from_logs(*logs[..., index]) for index, label in enumerate(manifest.labels)}
-        deep = manifest.method != "monte_carlo" and np.any((logs < -10) & np.isfinite(logs))
         (plot.log_error if deep else plot.error)(
             ax, sizes, series, xlabel=xlabel, ylabel=f"miss at false alarm {level:g}"
         )
@@ -137,7 +137,7 @@ def _training_axis(summary: Summary, n: int) -> tuple[np.ndarray, str]:
 def _tick(ax: Axes, sizes: np.ndarray, *, linear: bool) -> None:
     """Ticks the x axis at sizes of the grid. It stays linear where an error exponent is to be read as a slope."""
     if linear or not 0 < 4 * sizes.min() <= sizes.max():
-        ax.xaxis.get_major_locator().set_params(integer=True, nbins=4)
+        ax.locator_params("x", integer=True, nbins=4)
         return
     logs = np.log(sizes)
     targets = np.linspace(logs.min(), logs.max(), _MOST_TICKS if sizes.max() < 1000 else 4)

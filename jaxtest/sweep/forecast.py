@@ -1,7 +1,10 @@
 """Estimates how long cells will take, by starting a few of them and keeping nothing."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
+from statistics import NormalDist
 from time import perf_counter
 
 import numpy as np
@@ -9,9 +12,10 @@ import numpy as np
 from jaxtest.sweep.grid import Cell
 from jaxtest.sweep.plan import Plan
 from jaxtest.sweep.rules import blamed_on
+from jaxtest.sweep.spec import MonteCarlo
 
 _SAMPLED_CELLS = 6
-_PROBE_SECONDS = 0.4
+_PROBE_SECONDS = 0.5
 
 
 class _Enough(Exception):
@@ -22,17 +26,29 @@ def seconds(plan: Plan, cells: Sequence[Cell]) -> float:
     """Roughly the time that `cells` take here: the mean over a stratified sample of them, plus compiling."""
     by_size = sorted(cells)
     strata = np.array_split(np.arange(len(cells)), min(_SAMPLED_CELLS, len(cells)))
-    total = 0.0
+    total, compiled = 0.0, set()
     for stratum in strata:
         cell = by_size[stratum[len(stratum) // 2]]
         with blamed_on(f"the cell {cell}"):
-            cold, _ = _probe(plan, cell, 0.0)
-            warm, pace = _probe(plan, cell, _PROBE_SECONDS)
-        total += max(cold - warm, 0.0) + len(stratum) * pace
+            cold = 0.0 if cell.alphabet_size in compiled else _probe(plan, cell)[0]
+            warm, whole = _probe(plan, cell)
+        compiled.add(cell.alphabet_size)
+        total += max(cold - warm, 0.0) + len(stratum) * whole
     return total
 
 
-def _probe(plan: Plan, cell: Cell, budget: float) -> tuple[float, float]:
+def without_width(plan: Plan) -> Plan:
+    """The plan with as many trials as its target width can ever need. Finding out how many it does need is slow."""
+    method = plan.sweep.method
+    if not isinstance(method, MonteCarlo) or method.width is None:
+        return plan
+    root = NormalDist().inv_cdf((1 + method.confidence) / 2) / method.width
+    trials = method.trials if method.relative else math.ceil(min(method.trials, root * root))
+    fixed = MonteCarlo(name=method.name, trials=trials)
+    return replace(plan, sweep=plan.sweep.model_copy(update={"method": fixed}))
+
+
+def _probe(plan: Plan, cell: Cell) -> tuple[float, float]:
     """The seconds until the cell first reports progress, and until it would finish at the pace seen after that."""
     start = perf_counter()
     marks: list[tuple[float, float]] = []
@@ -40,7 +56,7 @@ def _probe(plan: Plan, cell: Cell, budget: float) -> tuple[float, float]:
     def progress(fraction: float) -> None:
         if fraction > 0:
             marks.append((perf_counter() - start, fraction))
-            if marks[-1][0] - marks[0][0] >= budget and fraction < 1:
+            if marks[-1][0] - marks[0][0] >= _PROBE_SECONDS and fraction < 1:
                 raise _Enough
 
     with suppress(_Enough):

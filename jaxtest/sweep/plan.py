@@ -14,7 +14,7 @@ from jaxtest.results import Result
 from jaxtest.sweep import rules, spec
 from jaxtest.sweep.grid import Cell, describe, sizes_at
 from jaxtest.sweep.rules import Rule, blamed_on, digest
-from jaxtest.sweep.store import Identity, Manifest
+from jaxtest.sweep.store import Identity, Manifest, Store
 
 Source = str | Path | Mapping[str, Any]
 
@@ -24,6 +24,7 @@ class Plan:
     """A sweep with its statistics found."""
 
     sweep: spec.Sweep
+    home: Path
     rules: dict[str, Rule]
     laws_digest: str
 
@@ -48,7 +49,7 @@ class Plan:
         """Checks all that can be checked without work, and describes the sweep for its folder."""
         sweep = self.sweep
         return Manifest(
-            grid=sweep.grid.model_dump(),
+            grid=sweep.grid,
             pairs=sweep.laws.pairs,
             levels=sweep.false_alarm,
             randomized=sweep.randomized,
@@ -99,7 +100,24 @@ def make(sweep: spec.Sweep, folder: Path) -> Plan:
     for label, entry in sweep.statistics.items():
         with blamed_on(f"statistics.{label}"):
             found[label] = rules.resolve(entry, folder, modules)
-    return Plan(sweep, found, digest(sweep.laws.model_dump(exclude={"pairs"})))
+    return Plan(sweep, folder, found, digest(sweep.laws.model_dump(exclude={"pairs"})))
+
+
+@dataclass(frozen=True)
+class Order:
+    """A sweep in a form that can be sent to another process, where editing the sweep file no longer changes it."""
+
+    sweep: spec.Sweep
+    home: Path
+    out: Path
+    manifest: Manifest
+
+    def open(self) -> tuple[Plan, Store]:
+        """The plan and its store, provided that the statistics are still those that the manifest names."""
+        plan = make(self.sweep, self.home)
+        if plan.manifest().identities != self.manifest.identities:
+            raise ValueError("a statistic's code, or the version of JAX, has changed since this sweep was started")
+        return plan, Store(self.out, self.manifest)
 
 
 def _settings(sweep: spec.Sweep) -> dict[str, str]:

@@ -99,7 +99,8 @@ def _run_file(path: Path) -> tuple[types.ModuleType, str]:
     if not path.is_file():
         raise ValueError(f"there is no file {path}")
     tree = ast.parse(path.read_bytes(), str(path))
-    module = sys.modules[name] = types.ModuleType(name := _MODULE_PREFIX + digest(str(path)))
+    name = _MODULE_PREFIX + digest(str(path))
+    module = sys.modules[name] = types.ModuleType(name)
     module.__file__ = str(path)
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # so that it can import the files beside it
@@ -120,10 +121,9 @@ def _settings(function: Callable[..., Any], entry: Statistic) -> dict[str, Any]:
 def _program(bound: Bound, problem: Problem) -> list[str]:
     """The traced program and the arrays that it uses, which show changes in imported modules and data files too."""
     jaxpr = bound.program.jaxpr
-    shapes = [jax.ShapeDtypeStruct(each.aval.shape, each.aval.dtype) for each in (*jaxpr.constvars, *jaxpr.invars)]
-    count = len(jaxpr.constvars)
+    counts = [jax.ShapeDtypeStruct((problem.alphabet_size,), bound.program.dtype) for _ in bound.samples]
     with devices.settings():
-        traced = jax.jit(lambda arrays: jax.core.eval_jaxpr(jaxpr, arrays[:count], *arrays[count:])).trace(shapes)
+        traced = jax.jit(lambda *arrays: jax.core.eval_jaxpr(jaxpr, *arrays)).trace(bound.constants, *counts)
         text = traced.lower(lowering_platforms=("cpu",)).as_text()  # so that a login node and a GPU node agree
     # The laws are told apart by their settings. Their last bits can differ from one processor to another.
     laws = {problem.p0.tobytes(): "p0", problem.p1.tobytes(): "p1"}

@@ -1,129 +1,70 @@
-"""Runs cells side by side, saving as it goes, so that a kill at any moment loses only the last few seconds."""
+"""Shares a sweep's cells among workers: threads of this process, or for many cells on a CPU, other processes."""
 
-import platform
+import collections
 import threading
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
-from importlib.metadata import version
-from pathlib import Path
-
-import numpy as np
+from contextlib import ExitStack, closing
 
 from jaxtest.engine import devices
-from jaxtest.sweep import archive
 from jaxtest.sweep.grid import Cell
-from jaxtest.sweep.plan import Plan
-from jaxtest.sweep.rules import digest, explain
+from jaxtest.sweep.plan import Order, Plan
 from jaxtest.sweep.store import Store
+from jaxtest.sweep.subprocesses import Subprocess
+from jaxtest.sweep.worker import Worker
 
-SAVE_EVERY_SECONDS = 3.0
 # Each cell spreads its trials over all devices. Running a few at once fills the gaps that their set-up leaves.
 CELLS_AT_ONCE = 3
+# That set-up holds the interpreter's lock, so small cells need processes to use every core. Each costs a second
+# to start and some hundreds of megabytes.
+CELLS_PER_PROCESS = 50
+MOST_PROCESSES = 32
 
 
-class _Stopped(Exception):
-    """Raised in a cell to end it early."""
+def run(
+    plan: Plan, store: Store, cells: Sequence[Cell], advance: Callable[[float], None], warn: Callable[[str], None]
+) -> dict[Cell, str]:
+    """Does the cells, and returns why any of them failed. `advance` is told of each fraction of a cell that is done.
+
+    An interruption or an error from the disk is raised once the cells under way have saved their tallies.
+    """
+    count = _processes(plan, len(cells))
+    if count < 2:
+        return _share([Worker(plan, store, advance, warn)] * CELLS_AT_ONCE, cells)
+    order = Order(plan.sweep, plan.home, store.folder, store.manifest)
+    with ExitStack() as stack:
+        shares = [len(range(index, devices.threads(), count)) for index in range(count)]
+        return _share([stack.enter_context(closing(Subprocess(order, n, advance, warn))) for n in shares], cells)
 
 
-@dataclass
-class _Checkpoint:
-    """The engine's hook for saving a tally. Once `stop` is set, it saves at once and ends the cell."""
+def _processes(plan: Plan, cells: int) -> int:
+    if not devices.on_cpu() or any(callable(entry.use) for entry in plan.sweep.statistics.values()):
+        return 1
+    return min(devices.threads(), cells // CELLS_PER_PROCESS, MOST_PROCESSES)
 
-    path: Path
-    stop: threading.Event
-    warn: Callable[[str], None]
-    saved_at: float = field(default_factory=time.monotonic)
 
-    def load(self) -> dict[str, np.ndarray] | None:
+def _share(workers: Sequence[Worker | Subprocess], cells: Sequence[Cell]) -> dict[Cell, str]:
+    pending = collections.deque(cells)
+    lock = threading.Lock()
+    failures: dict[Cell, str] = {}
+
+    def take(index: int) -> Cell | None:
+        with lock:  # from both ends, so that the workers do not all wait for the same compilations
+            return (pending.pop if index % 2 else pending.popleft)() if pending else None
+
+    def work(index: int) -> None:
+        while cell := take(index):
+            if reason := workers[index].attempt(cell):
+                failures[cell] = reason
+
+    with ThreadPoolExecutor(len(workers)) as pool:
         try:
-            return dict(archive.load(self.path))
-        except FileNotFoundError:
-            return None
-        except archive.Damaged as error:
-            self.warn(f"{error}; its cell starts again")
-            return None
-
-    def due(self) -> bool:
-        return self.stop.is_set() or time.monotonic() - self.saved_at >= SAVE_EVERY_SECONDS
-
-    def save(self, arrays: dict[str, np.ndarray]) -> None:
-        archive.save(self.path, arrays)
-        self.saved_at = time.monotonic()
-        if self.stop.is_set():
-            raise _Stopped
-
-
-@dataclass
-class Runner:
-    """Works through cells of `plan` into `store`. `advance` is told of each fraction of a cell that gets done."""
-
-    plan: Plan
-    store: Store
-    advance: Callable[[float], None]
-    warn: Callable[[str], None]
-    _stop: threading.Event = field(default_factory=threading.Event)
-
-    def __post_init__(self) -> None:
-        self._versions = {name: version(name) for name in ("jaxtest", "jax", "jaxlib", "numpy")}
-        self._platform = digest(self._versions, devices.available()[0].device_kind, platform.machine())[:8]
-        self._about = {
-            "seed": self.plan.sweep.seed,
-            "method": self.plan.sweep.method.model_dump(exclude_none=True),
-            "versions": self._versions,
-            "device": devices.describe(),
-        }
-
-    def run(self, cells: Sequence[Cell]) -> dict[Cell, str]:
-        """Does the cells, and returns why any of them failed.
-
-        An interruption or an error from the disk is raised once the cells under way have saved their tallies.
-        """
-        pending = iter(cells)
-        failures: dict[Cell, str] = {}
-
-        def work() -> None:
-            while not self._stop.is_set() and (cell := next(pending, None)):
-                if reason := self._attempt(cell):
-                    failures[cell] = reason
-
-        with ThreadPoolExecutor(CELLS_AT_ONCE) as pool:
-            try:
-                workers = [pool.submit(work) for _ in range(CELLS_AT_ONCE)]
-                for worker in wait(workers, return_when=FIRST_EXCEPTION).done:
-                    worker.result()
-            finally:
-                self._stop.set()
-        return failures
-
-    def _attempt(self, cell: Cell) -> str | None:
-        done = 0.0
-
-        def progress(fraction: float) -> None:
-            nonlocal done
-            self.advance(fraction - done)
-            done = fraction
-
-        reason = None
-        try:
-            if not self.store.path(cell).exists():  # another run may have done it meanwhile
-                self._finish(cell, progress)
-        except _Stopped:
-            return None
-        except OSError:
-            raise  # the other cells could not be stored either
-        except Exception as error:
-            reason = explain(error)
-            self.warn(f"The cell {cell} failed: {reason}")
-            with archive.replacing(self.store.failure_path(cell)) as file:
-                file.write(reason.encode())
-        progress(1.0)
-        return reason
-
-    def _finish(self, cell: Cell, progress: Callable[[float], None]) -> None:
-        checkpoint = _Checkpoint(self.store.tally_path(cell, self._platform), self._stop, self.warn)
-        self.store.failure_path(cell).unlink(missing_ok=True)
-        results = self.plan.evaluate(cell, progress, checkpoint)
-        self.store.write(cell, results, self._about | {"cell_seed": str(self.plan.seed(cell))})
-        checkpoint.path.unlink(missing_ok=True)
+            threads = [pool.submit(work, index) for index in range(len(workers))]
+            for thread in wait(threads, return_when=FIRST_EXCEPTION).done:
+                thread.result()
+        finally:
+            with lock:
+                pending.clear()
+            for worker in workers:
+                worker.stop()
+    return failures

@@ -24,6 +24,7 @@ from jaxtest.sweep.families import Alternatives, AnyBasis, AnyLaw, Listed
 from jaxtest.sweep.grid import MAX_CELLS, Grid
 from jaxtest.sweep.tables import (
     BadKey,
+    Models,
     Real,
     Table,
     brief,
@@ -69,8 +70,8 @@ class MonteCarlo(Method):
     relative: StrictBool = False
 
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
-        target = {"width": self.width, "relative": self.relative, "levels": sorted(levels) if self.width else ()}
-        return jt.MonteCarlo(self.trials, seed, confidence=self.confidence, **target)
+        settings = self.model_dump(exclude={"name"})
+        return jt.MonteCarlo(seed=seed, levels=tuple(sorted(levels)) if self.width else (), **settings)
 
     def identity(self, levels: tuple[float, ...]) -> dict[str, Any]:
         return super().identity(levels) | ({"levels": sorted(levels)} if self.width else {})
@@ -91,7 +92,7 @@ class RareEvent(Method):
         return jt.RareEvent(self.trials, seed, confidence=self.confidence)
 
 
-_METHODS = {"monte_carlo": MonteCarlo, "exact": Exact, "rare_event": RareEvent}
+_METHODS: Models = {"monte_carlo": MonteCarlo, "exact": Exact, "rare_event": RareEvent}
 
 
 class Statistic(Table):
@@ -173,17 +174,7 @@ class Sweep(Table):
         return sweep
 
 
-# Where each key belongs, for those that were typed under another heading.
-_HOMES = {
-    key: home
-    for home, table in {
-        "under [grid]": Grid,
-        "under [laws]": Laws,
-        "under [method]": MonteCarlo,
-        "at the top of the file, above the first [table]": Sweep,
-    }.items()
-    for key in table.model_fields
-}
+_TABLES: dict[str, type[Table]] = {"": Sweep, "grid": Grid, "laws": Laws, "method": MonteCarlo}
 
 
 def parse(tables: Mapping[str, Any]) -> Sweep:
@@ -192,13 +183,16 @@ def parse(tables: Mapping[str, Any]) -> Sweep:
         return Sweep.model_validate(tables)
     except ValidationError as error:
         keys, message = first_fault(error)
-    if len(keys) <= 2 and keys[-1] in _HOMES and message.startswith(("unknown key", "expected {}")):
-        message += "" if keys[:-1] == ("method",) and keys[-1] in MonteCarlo.model_fields else _home(keys[-1])
-    raise ValueError(f"{'.'.join(keys)}: {message}")
+    raise ValueError(f"{'.'.join(keys)}: {message}{_misplaced(keys)}")
 
 
-def _home(key: str) -> str:
-    return f" ({key} belongs {_HOMES[key]})"
+def _misplaced(keys: tuple[str, ...]) -> str:
+    """A hint for a key that was typed under the wrong heading, which in TOML is easily done."""
+    *heading, key = keys
+    home = next((name for name, table in _TABLES.items() if key in table.model_fields), None)
+    if home is None or len(heading) > 1 or home == "".join(heading):
+        return ""
+    return f" ({key} belongs {f'under [{home}]' if home else 'at the top of the file, above the first [table]'})"
 
 
 def read(path: Path) -> Sweep:

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -60,6 +60,7 @@ class Store:
 
     folder: Path
     manifest: Manifest
+    _sound: set[Cell] = field(default_factory=set, init=False, compare=False)
 
     @classmethod
     def open(cls, folder: Path) -> Self:
@@ -115,11 +116,13 @@ class Store:
         return {path.name.partition(".")[0] for path in self.folder.glob(pattern)}
 
     def census(self, cells: Iterable[Cell]) -> Census:
-        """Checks every byte of the cells' files."""
+        """Checks every byte of the cells' files, but for those that this object has checked or written already."""
         census = Census([], [], [])
         for cell in cells:
             try:
-                archive.checked_bytes(self.path(cell))
+                if cell not in self._sound:
+                    archive.checked_bytes(self.path(cell))
+                    self._sound.add(cell)
                 census.done.append(cell)
             except FileNotFoundError:
                 census.missing.append(cell)
@@ -140,6 +143,7 @@ class Store:
         arrays = {members[label]: _record(result.to_arrays()) for label, result in results.items()}
         header = {"format_version": FORMAT_VERSION, "about": np.bytes_(described), "p0": problem.p0, "p1": problem.p1}
         archive.save(self.path(cell), header | arrays)
+        self._sound.add(cell)
 
     def read(self, cell: Cell) -> dict[str, Result]:
         """A finished cell's results, by label."""

@@ -1,6 +1,7 @@
 """The building blocks of the sweep file's parser: forgiving about spelling, and precise about what is wrong."""
 
 import difflib
+import sys
 from collections.abc import Collection, Iterable, Mapping
 from typing import Annotated, Any, TypeVar
 
@@ -65,7 +66,10 @@ class Table(BaseModel):
         return spell_keys(table, cls.model_fields)
 
 
-def choose(table: Any, tag: str, models: Mapping[str, type[Table]], default: str | None = None) -> Table:
+Models = Mapping[str, type[Table]]
+
+
+def choose(table: Any, tag: str, models: Models, default: str | None = None) -> Table:
     """Reads `table` by the model that its key `tag` names. A bare name stands for a table that holds only it."""
     table = spell_keys(table if isinstance(table, Mapping) else {tag: table}, [tag], others=True)
     if tag not in table and default is None:
@@ -106,6 +110,8 @@ def number(value: Any) -> Any:
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         advice = "; write it without quotes" if isinstance(value, str) else ""
         raise ValueError(f"expected a number, not {brief(value)}{advice}")
+    if isinstance(value, int) and abs(value) > sys.float_info.max:
+        raise ValueError(f"{brief(value)} is too large; the limit is {sys.float_info.max:.3g}")
     return value
 
 

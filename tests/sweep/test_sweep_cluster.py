@@ -1,0 +1,101 @@
+"""`jaxtest submit`. The tests that submit jobs run under .ci/slurm alone, never on a real cluster's queue."""
+
+import os
+import re
+import subprocess
+
+import pytest
+import submitit  # noqa: F401 (its import resets logging, which must not happen while a test has swapped stderr)
+
+from jaxtest.sweep import cluster
+
+needs_slurm = pytest.mark.skipif("JAXTEST_SCRATCH_SLURM" not in os.environ, reason="run under .ci/slurm")
+
+
+@pytest.mark.parametrize(
+    ("time", "minutes"), [("90", 90), ("2:30", 3), ("2:00:00", 120), ("100:00:00", 6000), ("1-12:30:01", 2191)]
+)
+def test_time_limits_are_read_as_slurm_reads_them(time, minutes):
+    assert cluster.minutes(time) == minutes
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--time", "2h"], "--time must be"),
+        (["--time", "0"], "--time must be"),
+        (["--partition", "a\nb"], "line break"),
+        (["--out", "100%"], "path of --out"),
+        ([], "run --shard"),
+    ],
+)
+def test_what_cannot_be_submitted_is_refused(here, monkeypatch, options, message):
+    monkeypatch.setenv("PATH", "")
+    assert message in here.call("submit", here.file, *options, status=2)
+    assert list(here.folder.iterdir()) == [here.file]
+
+
+@pytest.fixture
+def submit(here, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", here.environment["XDG_CACHE_HOME"])
+    here.out = here.folder / "l'été $HOME"
+    return lambda *options, status=0: here.call("submit", here.file, "--out", here.out, *options, status=status)
+
+
+def slurm(*command):
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def job_of(output):
+    return re.search(r"job (\d+)", output)[1]
+
+
+def is_over(job):
+    return job not in slurm("squeue", "--noheader", "--format=%F").split()
+
+
+@needs_slurm
+def test_slurms_refusal_is_passed_on(submit):
+    assert "invalid partition" in submit("--partition", "absent", status=2).lower()
+
+
+@needs_slurm
+def test_options_reach_slurm(here, submit):
+    job = job_of(submit("--partition", "main", "--time", "1:30:00", "--cpus", "2", "--sbatch", "hold"))
+    shown = slurm("scontrol", "show", "job", job)
+    slurm("scancel", job)
+    assert {"Partition=main", "TimeLimit=01:30:00", "Requeue=1", "CPUs/Task=2"} <= set(shown.split())
+    submit("--gpus", "2", status=2)  # this Slurm has none
+    assert any("--gpus-per-node=2" in script.read_text() for script in here.out.glob("slurm/.submission*"))
+
+
+@needs_slurm
+@pytest.mark.slow
+def test_a_cancelled_job_is_resubmitted(here, submit):
+    here.edit("pairs = 2", "pairs = 20", "2000", "1e7")
+    job = job_of(submit("--shards", "2"))
+    here.wait_until(lambda: here.count() >= 2 or is_over(job))
+    slurm("scancel", "--signal=KILL", "--full", job)
+    here.wait_until(lambda: is_over(job))
+    kept = here.cells()
+    assert 2 <= len(kept) < 40
+    job = job_of(submit("--shards", "2"))
+    here.wait_until(lambda: is_over(job))
+    assert kept.items() < here.cells().items()
+    assert here.count("figures/*.png")
+    assert here.summary() == here.uninterrupted()
+    assert "nothing to submit" in submit()
+
+
+@needs_slurm
+@pytest.mark.slow
+def test_a_task_at_its_time_limit_saves_and_is_requeued(here, submit):
+    here.edit("[10, 20]", "20", "pairs = 2", "pairs = 1", "2000", "1e12")
+    job = job_of(submit())
+    here.wait_until(lambda: here.count("unfinished/*.tally") or is_over(job))
+    next(here.out.glob("unfinished/*.tally")).unlink()
+    slurm("scancel", "--signal=USR2", job)  # what Slurm sends shortly before the limit
+    here.wait_until(lambda: "JobState=PENDING" in slurm("scontrol", "show", "job", job) or is_over(job))
+    assert "Restarts=1" in slurm("scontrol", "show", "job", job)
+    slurm("scancel", job)
+    assert here.count("unfinished/*.tally") == 1

@@ -1,0 +1,90 @@
+import io
+
+import numpy as np
+import pytest
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from scipy.stats import binom
+
+import jaxtest as jt
+from jaxtest import plot
+from jaxtest.results import Estimate, Frequency
+
+
+@pytest.fixture
+def ax():
+    return Figure().subplots()
+
+
+def heads(n, method):
+    problem = jt.Problem([0.5, 0.5], [0.3, 0.7], n)
+    return jt.evaluate(problem, {"heads": lambda x: x[1]}, method)
+
+
+def test_an_exact_roc_passes_through_the_binomial_tails(ax):
+    plot.roc(ax, heads(6, jt.Exact()))
+    drawn = np.unique(ax.lines[0].get_xydata().round(12), axis=0)
+    np.testing.assert_allclose(drawn.T, binom.sf(np.arange(6, -2, -1), 6, [[0.5], [0.7]]), atol=1e-11)
+
+
+def test_the_band_of_a_simulated_roc_holds_the_truth(ax):
+    plot.roc(ax, heads(6, jt.MonteCarlo(2000, confidence=0.999)))
+    truth = binom.sf(np.arange(1, 5)[:, None], 6, [0.5, 0.7])
+    band = ax.patches[0].get_path()
+    assert band.contains_points(truth).all()
+    assert not band.contains_points(truth - [0, 0.2]).any()
+
+
+def test_a_long_curve_is_thinned_without_losing_its_tails(ax):
+    plot.roc(ax, heads(3000, jt.Exact()), log=True)
+    false_alarm, miss = ax.lines[0].get_data()
+    assert len(miss) < 700
+    assert max(false_alarm.min(), miss.min()) < 1e-290
+
+
+def test_errors_are_sorted_by_size_and_unseen_ones_are_upper_bounds(ax):
+    plot.error(ax, [30, 10, 20], {"rule": Frequency(np.array([0, 500, 20]), 1000, 0.95)})
+    line, bounds = ax.lines
+    np.testing.assert_allclose(line.get_data(), [[10, 20, 30], [0.5, 0.02, np.nan]])
+    np.testing.assert_allclose(bounds.get_data(), [[30], [1 - 0.025 ** (1 / 1000)]])
+
+
+def test_log_errors_and_exponents_reach_1e_minus_1000(ax):
+    n = np.array([10, 500, 1000])
+    plot.log_error(ax, n, {"rule": [Estimate.from_logs(-size * np.log(10)) for size in n]})
+    plot.exponent(ax, n, np.log(10))
+    for line in (ax.lines[0], ax.lines[-1]):
+        np.testing.assert_allclose(line.get_ydata(), -n)
+    assert "$10^{-1000}$" in [label.get_text() for label in ax.get_yticklabels()]
+
+
+def test_an_exponent_follows_the_scale_of_its_axes(ax):
+    plot.error(ax, [1, 2], {"rule": Estimate.from_logs(np.log([0.1, 0.01]))})
+    plot.exponent(ax, [1, 2], np.log(10))
+    np.testing.assert_allclose(ax.lines[-1].get_ydata(), [0.1, 0.01])
+
+
+def test_errors_by_threshold_lie_on_their_prediction(ax):
+    plot.errors_by_threshold(ax, heads(6, jt.Exact())["heads"])
+    plot.prediction(ax, np.arange(7), binom.sf(np.arange(7) - 1, 6, 0.5))
+    np.testing.assert_allclose(ax.lines[0].get_data(), ax.lines[-1].get_data())
+
+
+def test_sizes_must_match(ax):
+    with pytest.raises(ValueError, match="2 entries, but there are 3 sizes"):
+        plot.error(ax, [1, 2, 3], {"rule": Estimate.from_logs(np.zeros(2))})
+
+
+def test_names_are_shown_as_typed(ax):
+    names = ["_first", r"$\oops$", r"a\$b$"]
+    plot.error(ax, [1], dict.fromkeys(names, Estimate.from_logs(np.zeros(1))))
+    ax.legend()
+    with rc_context({"svg.fonttype": "none"}):
+        ax.figure.savefig(svg := io.StringIO(), format="svg")
+    assert all(f"{name}</text>" in svg.getvalue() for name in names)
+
+
+def test_saving_gives_png_and_pdf_unless_a_suffix_is_named(ax, tmp_path):
+    plot.save(ax.figure, tmp_path / "new" / "level 0.05")
+    plot.save(ax.figure, tmp_path / "new" / "one.svg")
+    assert {path.name for path in tmp_path.glob("new/*")} == {"level 0.05.png", "level 0.05.pdf", "one.svg"}

@@ -69,7 +69,7 @@ def test_intervals_are_clopper_pearson():
 
 
 def test_the_auc_interval_covers_with_shared_training_data():
-    values, w0, w1 = gutman_truth()
+    _, w0, w1 = gutman_truth()
     truth, found = (
         w1 @ (np.cumsum(w0) - w0 / 2),
         [run(jt.stats.gutman, count=300, seed=seed).auc for seed in range(100)],

@@ -151,6 +151,18 @@ class TestEverySampler:
         np.testing.assert_array_equal(draw(sampler, 400_000)[:999], draw(sampler, 999))
 
 
+@pytest.mark.parametrize("common", [1, 9])
+def test_lopsided_laws(x64, common):
+    p, n = np.random.default_rng(2).permutation(jt.laws.from_weights([1e4] * common + [0] + [1, 2] * 50)), 500
+    sampler = sampler_for(p, n, 10**8)
+    assert type(sampler) is sparse.Lopsided
+    counts = np.asarray(draw(sampler, 50_000))
+    assert np.all(counts.sum(axis=1) == n)
+    assert fit(counts.sum(axis=0), 50_000 * n * p) > 1e-4
+    for group in p < 1e-3, p == p[p > 0].min(), np.arange(len(p)) < 50:
+        assert binomial_fit(counts[:, group].sum(axis=1), n, p[group].sum()) > 1e-4
+
+
 def test_each_regime_gets_its_sampler():
     def kind(size, n, trials):
         return type(sampler_for(jt.laws.uniform(size), n, trials))

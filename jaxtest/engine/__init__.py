@@ -48,7 +48,7 @@ def evaluate(
     >>> problem = jt.Problem([0.8, 0.2], [0.4, 0.6], n=20, n_train=20)
     >>> result = jt.evaluate(problem, {"gutman": jt.stats.gutman}, jt.MonteCarlo(10**6))["gutman"]
     >>> round(float(result.auc.value), 2)
-    0.93
+    0.94
     """
     if isinstance(method, type) or not hasattr(method, "run"):
         raise ValueError(f"method must be MonteCarlo(trials), Exact() or RareEvent(trials), not {method!r:.80}")

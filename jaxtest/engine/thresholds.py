@@ -101,9 +101,10 @@ def holds_one_value(thresholds: np.ndarray, spread: float) -> np.ndarray:
 def too_coarse(counts: np.ndarray, blind: float) -> np.ndarray:
     """Which bins hold more than they should, by counts [2, bins]. `blind` allows for ties that the pilot missed."""
     trials, through = counts[0].sum(), np.cumsum(counts, axis=1)
-    outside = np.minimum(through - counts, trials - through)
-    error = np.sqrt((outside[0] + counts[0] / 2) * (1 - (outside[0] + counts[0] / 2) / trials))
-    return (counts[0] > 2 + blind + error * (1 + min(blind, 1))) | (counts[1] > 4 + blind + outside[1])
+    outside = np.minimum(through[1] - counts[1], trials - through[1])
+    level = (1 - (through[0] - counts[0] / 2) / trials).clip(max=0.95)  # nobody tests at a level above that
+    error = np.sqrt(trials * level * (1 - level))
+    return (counts[0] > 2 + blind + error * (1 + min(blind, 1))) | (counts[1] > 4 + blind + outside)
 
 
 def refine(thresholds: np.ndarray, bins: np.ndarray, counts: np.ndarray, extremes: np.ndarray) -> np.ndarray:

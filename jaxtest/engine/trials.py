@@ -15,6 +15,7 @@ from jaxtest.engine.binding import Bound
 from jaxtest.engine.job import Job
 from jaxtest.problem import Problem
 from jaxtest.sampling import Sampler, bits, sampler_for, short, sparse
+from jaxtest.sampling.choice import SHORT
 
 # The draws of one trial. The hypotheses share the training data.
 ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1", "train1")}
@@ -64,7 +65,7 @@ def _sample(problem: Problem, role: str) -> tuple[np.ndarray, int]:
 def short_rows(problem: Problem, statistic: Bound) -> int | None:
     """The length of the short form, if this statistic can take it and it is much shorter than the alphabet."""
     rows = sum(short.padded_length(_sample(problem, ROLES[name][0])[1]) for name in statistic.samples)
-    if 4 * rows > problem.alphabet_size or not statistic.lumpable:
+    if SHORT * rows > problem.alphabet_size or not statistic.lumpable:
         return None
     return rows if all(np.count_nonzero(getattr(problem, law)) > rows for law in statistic.source.laws) else None
 
@@ -72,8 +73,8 @@ def short_rows(problem: Problem, statistic: Bound) -> int | None:
 def _block_shape(width: int, count: int, on_cpu: bool) -> tuple[int, int]:
     """(tiles, lanes). There are only a few for each width, so that little is compiled."""
     block = 1 << max(3, (devices.block_size() // width).bit_length() - 1)
-    for _ in range(2):
-        if count < 3 * block:
+    for share in 3, 0.5:  # the last block's spare trials are wasted, which matters less once blocks are small
+        if count < share * block:
             block = max(min(block, 16), block // 8)
     lanes = min(block, 4096) if on_cpu else block
     return block // lanes, lanes
@@ -108,10 +109,15 @@ class Trials:
     def _on_device(self) -> Any:
         """The samplers, statistics and laws, copied to this thread's device only once."""
         laws = {"p0": self.problem.p0, "p1": self.problem.p1} if self.rows else {}
+        device = devices.available()[0]
+
+        def place(array: Any) -> Any:
+            # On a CPU, passing a small array with each call is quicker than placing it once.
+            return array if self.on_cpu and array.nbytes <= 2**17 else jax.device_put(array, device)
+
         with self._lock:
-            device = devices.available()[0]
             if device not in self._placed:
-                self._placed[device] = jax.device_put((self._samplers, list(self.statistics.values()), laws), device)
+                self._placed[device] = jax.tree.map(place, (self._samplers, list(self.statistics.values()), laws))
             return self._placed[device]
 
     def _block(self, first: int) -> Scores:

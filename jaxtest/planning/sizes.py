@@ -126,7 +126,7 @@ def sample_size(
 
     >>> import jaxtest as jt
     >>> jt.sample_size(jt.stats.likelihood_ratio, [0.8, 0.2], [0.4, 0.6], false_alarm=0.05, miss=0.05).n
-    16
+    17
     """
     false_alarm, miss = as_probability("false_alarm", false_alarm), as_probability("miss", miss)
     rarest, max_n = min(false_alarm, miss), as_count("max_n", max_n, least=1, limit=MAX_SAMPLES)

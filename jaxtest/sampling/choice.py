@@ -1,26 +1,54 @@
 """Which sampler to use: they draw from the same law, so the cheapest one for the job."""
 
+import functools
+import math
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
 from jaxtest.sampling import alias, inversion, sparse, tables, tree
 
-Sampler = tables.Tables | sparse.Sparse | inversion.Inversion
+Sampler = tables.Tables | sparse.Sparse | sparse.Lopsided | inversion.Inversion
+Offer = tuple[float, Callable[[], Sampler]]
 
 # Nanoseconds on one CPU core, roughly. Only their ratios matter.
-LOOKUP, TABLE_ENTRY, SYMBOL, COMPUTED = 1.6, 17.0, 2.4, 6.0
+LOOKUP, TABLE_ENTRY, SYMBOL, COMPUTED, EMPTY = 1.6, 17.0, 2.4, 6.0, 0.2
 ACCELERATOR_GAIN = 100  # draws run that much faster there, while tables are still built on the host
+SHORT = 4  # a sample this many times shorter than the alphabet is always drawn as symbols
+LONG_RUN = 2**22  # counts from which it pays to compile a further sampler
+
+
+def _table_cost(splits: tree.Splits, n: int, draws: float) -> float:
+    entries = tables.layout(splits, n)[1]
+    return (len(splits.mass) - 1) * LOOKUP + entries * TABLE_ENTRY / draws if entries <= alias.LENGTHS[-1] else math.inf
+
+
+def _lopsided(p: np.ndarray, n: int, draws: float) -> Iterator[Offer]:
+    order = np.argsort(-p, kind="stable").astype(np.int32)
+    for common in (order[:count] for count in (1, 15) if 4 * count < len(p)):
+        rare = p.copy()
+        rare[common] = 0
+        splits, mean = tree.splits(np.append(rare.sum(), p[common])), n * rare.sum()
+
+        def build(common: np.ndarray = common, splits: tree.Splits = splits, rare: np.ndarray = rare) -> Sampler:
+            # If no symbol is rare then none is ever drawn, and any table will do.
+            return sparse.Lopsided(
+                common, tables.build(splits, n), sparse.build(rare / rare.sum() if rare.any() else p, 0)
+            )
+
+        longest = mean + 4 * math.sqrt(mean) + 1  # every lane waits for the one with the most
+        yield _table_cost(splits, n, draws) + longest * SYMBOL + 2 * len(p) * EMPTY, build
 
 
 def sampler_for(p: np.ndarray, n: int, trials: int, on_cpu: bool = True) -> Sampler:
     """A sampler for about that many draws of Multinomial(n, p), with its tables built."""
-    size, draws = len(p), trials if on_cpu else trials / ACCELERATOR_GAIN
-    if n * SYMBOL < size * LOOKUP:
+    if SHORT * n <= len(p):
         return sparse.build(p, n)
-    splits = tree.splits(p)
-    entries = tables.layout(splits, n)[1]
-    by_tables = size * LOOKUP + entries * TABLE_ENTRY / draws if entries <= alias.LENGTHS[-1] else np.inf
-    if by_tables < min(n * SYMBOL, size * COMPUTED):
-        return tables.build(splits, n)
-    if n * SYMBOL < size * COMPUTED:
-        return sparse.build(p, n)
-    return inversion.Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None])
+    splits, draws = tree.splits(p), trials if on_cpu else trials / ACCELERATOR_GAIN
+    offers: list[Offer] = [
+        (_table_cost(splits, n, draws), functools.partial(tables.build, splits, n)),
+        (n * SYMBOL + len(p) * EMPTY, functools.partial(sparse.build, p, n)),
+        (len(p) * COMPUTED, lambda: inversion.Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None])),
+        *(_lopsided(p, n, draws) if draws * len(p) >= LONG_RUN else ()),
+    ]
+    return min(offers, key=lambda offer: offer[0])[1]()

@@ -1,4 +1,4 @@
-"""The sampler for n under |A|, where drawing the n symbols themselves is cheaper than drawing |A| counts."""
+"""The samplers for types that are mostly zeros, where drawing symbols is cheaper than drawing |A| counts."""
 
 from typing import Any, NamedTuple
 
@@ -7,12 +7,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxtest.sampling import alias, bits
+from jaxtest.sampling.tables import Tables
 
 STEPS = 16  # a sample as long as the alphabet is drawn in this many steps
 
 
 class Sparse(NamedTuple):
-    """Draws symbols from one alias row and counts them. `p` is there for its length."""
+    """Draws symbols from one alias row and counts them. `n` is [] or [lanes]; `p` is there for its length."""
 
     n: Any
     p: Any
@@ -31,10 +32,28 @@ class Sparse(NamedTuple):
         def add(step: Array, counts: Array) -> Array:
             positions = step * rows + jnp.arange(rows, dtype=jnp.int32)
             cells = self.symbols(states, positions) * lanes + jnp.arange(lanes, dtype=jnp.int32)
-            present = jnp.broadcast_to((positions < self.n)[:, None], cells.shape).astype(jnp.int32)
+            present = jnp.broadcast_to(positions[:, None] < self.n, cells.shape).astype(jnp.int32)
             return counts.at[cells.ravel()].add(present.ravel(), mode="promise_in_bounds", wrap_negative_indices=False)
 
-        return lax.fori_loop(0, -(-self.n // rows), add, jnp.zeros(size * lanes, jnp.int32)).reshape(size, lanes)
+        return lax.fori_loop(0, -(-jnp.max(self.n) // rows), add, jnp.zeros(size * lanes, jnp.int32)).reshape(
+            size, lanes
+        )
+
+
+class Lopsided(NamedTuple):
+    """For a law with nearly all its mass on a few `common` symbols: their counts by tables, and the rest one by one.
+
+    `head` draws the number of samples on the rare symbols, and then the counts of the common ones.
+    """
+
+    common: Any
+    head: Tables
+    rare: Sparse
+
+    def draw(self, states: Array) -> Array:
+        """Counts [|A|, lanes] for the trials with these states [lanes]."""
+        head = self.head.draw(bits.word(states, -1))
+        return self.rare._replace(n=head[0]).draw(states).at[self.common].set(head[1:], unique_indices=True)
 
 
 def build(p: np.ndarray, n: int) -> Sparse:

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 
@@ -49,19 +48,20 @@ def descend(n: Any, lanes: int, flip: Array, settings: Any, binomial: Callable[[
         for level in range((size - 1).bit_length())
         for first in range(1 << level, min(2 << level, size), group)
     ]
-    parents, children, ends = np.array(steps, np.int32).reshape(-1, 3).T
+    schedule = jnp.array([*steps, (0, 0, 0)], jnp.int32)
 
-    def step(carry: tuple[Array, Array], where: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+    def step(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         # The next rows are read last and carried over. Read here, they would make XLA copy all of `counts`.
-        (counts, shared), (parent, child, end, following) = carry, where
+        (counts, shared), (parent, child, end), following = carry, schedule[index], schedule[index + 1, 0]
         symbols = child + jnp.arange(group, dtype=jnp.int32)[:, None]
         flipped, *rows = (array.at[symbols[:, 0]].get(mode="clip") for array in (flip, *settings))
         drawn = binomial(shared, symbols, rows)
         taken = jnp.where(symbols < end, jnp.where(flipped, shared - drawn, drawn), 0)
         counts = lax.dynamic_update_slice_in_dim(counts, shared - taken, parent, 0, allow_negative_indices=False)
         counts = lax.dynamic_update_slice_in_dim(counts, taken, child, 0, allow_negative_indices=False)
-        return (counts, lax.dynamic_slice_in_dim(counts, following, group, allow_negative_indices=False)), None
+        return counts, lax.dynamic_slice_in_dim(counts, following, group, allow_negative_indices=False)
 
     counts = jnp.zeros((size + -size % group, lanes), jnp.int32).at[0].set(jnp.asarray(n).astype(jnp.int32))
-    (counts, _), _ = lax.scan(step, (counts, counts[:group]), (parents, children, ends, np.roll(parents, -1)))
-    return counts[:size]
+    # XLA unrolls a loop that it knows runs once, and then fuses it into scalar code four times slower.
+    length = jnp.where(counts[0, 0] >= 0, 1, 0) if len(steps) == 1 else len(steps)
+    return lax.fori_loop(0, length, step, (counts, counts[:group]))[0][:size]

@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
@@ -78,11 +79,14 @@ def roc(ax: Axes, results: Mapping[str, Result], *, log: bool = False) -> None:
         false_alarm, miss = false_alarm[keep], miss[keep]
         x = np.stack([false_alarm.value, false_alarm.low, false_alarm.high])
         y = np.stack([miss.value, miss.low, miss.high])
-        y = y if log else 1 - y
+        if not log:  # and on to the rule that never decides 1, which no threshold gives if the statistic can be +inf
+            x, y = np.pad(x, ((0, 0), (0, 1))), np.pad(1 - y, ((0, 0), (0, 1)))
         ax.plot(x[0], y[0], label=_literal(name), **_line(index))
         ax.fill(np.r_[x[1], x[2][::-1]], np.r_[y[1], y[2][::-1]], color=_line(index)["color"], **_BAND)
     if log:
         ax.set(xscale="log", yscale="log", xlabel="false alarm", ylabel="miss")
+        _tick_logarithmically(ax.xaxis, 4)
+        _tick_logarithmically(ax.yaxis, 6)
     else:
         ax.plot([0, 1], [0, 1], color="0.75", linewidth=0.8, zorder=1)
         ax.set(xticks=np.linspace(0, 1, 6), yticks=np.linspace(0, 1, 6))
@@ -98,7 +102,7 @@ def error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$", yl
     for index, (name, series) in enumerate(errors.items()):
         _draw_series(ax, index, name, sizes, np.exp(_logs(series)), zero=0.0)
     ax.set(yscale="log", xlabel=xlabel, ylabel=ylabel)
-    ax.yaxis.set(major_locator=_LogTicks(), major_formatter=FuncFormatter(_tick_label), minor_locator=NullLocator())
+    _tick_logarithmically(ax.yaxis, 6)
 
 
 def log_error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$", ylabel: str = "miss") -> None:
@@ -134,13 +138,24 @@ def exponent(ax: Axes, n: ArrayLike, exponents: ArrayLike, label: str = "theory"
 
 
 class _LogTicks(LogLocator):
-    """Ticks for a log axis that may span a fraction of a decade, as errors near 1 do."""
+    """Ticks for a log axis that may span a fraction of a decade, as errors near 1 do, or hundreds."""
+
+    def __init__(self, most: int) -> None:
+        super().__init__()
+        self.most = most
 
     def tick_values(self, vmin: float, vmax: float) -> Sequence[float]:
-        decades = np.log10(vmax) - np.log10(vmin)
-        if decades < 1:
-            return MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(vmin, vmax)
-        return LogLocator(subs=(1, 2, 5) if decades < 2.2 else (1,), numticks=7).tick_values(vmin, vmax)
+        low, high = sorted(np.log10([vmin, vmax]))
+        if high - low < 1:
+            return MaxNLocator(self.most + 1, steps=[1, 2, 5, 10]).tick_values(vmin, vmax)
+        if 3 * (high - low) < self.most + 2:
+            return LogLocator(subs=(1, 2, 5), numticks=9).tick_values(vmin, vmax)
+        powers = MaxNLocator(self.most, integer=True, steps=[1, 2, 5, 10]).tick_values(low, high)
+        return [10.0**power for power in powers if low <= power <= 0]
+
+
+def _tick_logarithmically(axis: Axis, most: int) -> None:
+    axis.set(major_locator=_LogTicks(most), major_formatter=FuncFormatter(_tick_label), minor_locator=NullLocator())
 
 
 def _tick_label(value: float, _: int) -> str:
@@ -177,7 +192,10 @@ def _draw_series(ax: Axes, index: int, name: str, sizes: ArrayLike, heights: np.
     ax.plot(x, seen, label=_literal(name), marker=marker, **line)
     # An interval that reaches 0 has no lower end on a log axis, so its band stops at the least height drawn.
     floor = np.min(heights, where=heights > zero, initial=np.inf)
-    ax.fill_between(x, np.maximum(low, floor), high, where=value > zero, color=line["color"], **_BAND)
+    low, shown = np.maximum(low, floor), value > zero
+    ax.fill_between(x, low, high, where=shown, color=line["color"], **_BAND)
+    alone = shown & ~np.r_[False, shown[:-1]] & ~np.r_[shown[1:], False]  # where a band has no width
+    ax.vlines(x[alone], low[alone], high[alone], color=line["color"], alpha=2 * _BAND["alpha"], linewidth=3)
     unseen = (value == zero) & (high > zero)
     ax.plot(x[unseen], high[unseen], linestyle="none", marker="v", markerfacecolor="none", color=line["color"])
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxtest.engine import devices
 from jaxtest.sweep import cache, commands, plan
 
 _TIME = re.compile(
@@ -20,8 +21,11 @@ class Task:
 
     order: plan.Order
     shard: tuple[int, int]
+    has_gpus: bool
 
     def __call__(self) -> None:
+        if self.has_gpus and devices.on_cpu():
+            raise RuntimeError("this job was given GPUs, but JAX sees none: install jaxtest with its `cuda` extra")
         cache.keep_compiled_code()
         checked, store = self.order.open()
         failures = commands.work(checked, store, self.shard)
@@ -48,7 +52,7 @@ def minutes(time: str) -> int:
 def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbatch: Mapping[str, Any]) -> None:
     """Submits the shards that lack cells. `sbatch` maps sbatch's long options to values, or to None to omit them."""
     limit = minutes(time)
-    options = {name: value for name, value in sbatch.items() if value is not None}
+    options = {name.replace("-", "_"): value for name, value in sbatch.items() if value is not None}
     if any("\n" in f"{name}{value}" for name, value in options.items()) or re.search(r"[%\n\\]", str(out.absolute())):
         raise ValueError("Slurm cannot take a line break in an option, nor % or \\ in the path of --out")
     checked, store = commands.check(file, out.absolute())
@@ -58,7 +62,7 @@ def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbat
     count = min(shards, len(store.cells))
     lacking = [index for index in range(count) if not done.issuperset(store.cells[index::count])]
     order = plan.Order(checked.sweep, checked.home, store.folder, store.manifest)
-    tasks = [Task(order, (index, count)) for index in lacking]
+    tasks = [Task(order, (index, count), "gpus_per_node" in options) for index in lacking]
     if not tasks:
         commands.say("Every cell is done, so there is nothing to submit.")
         return commands.write_outputs(store, figures=True)
@@ -66,7 +70,7 @@ def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbat
     executor.update_parameters(
         job_name="jaxtest",
         time=limit,
-        cpus_per_task=options.pop("cpus-per-task"),
+        cpus_per_task=options.pop("cpus_per_task"),
         signal_delay_s=min(90, 15 * limit),
         stderr_to_stdout=True,
         additional_parameters={"requeue" if requeues else "no-requeue": True, **options},

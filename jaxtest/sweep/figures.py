@@ -14,7 +14,7 @@ from jaxtest import plot
 from jaxtest.results import Estimate
 from jaxtest.sweep import overview
 from jaxtest.sweep.grid import Cell, describe, sizes_at
-from jaxtest.sweep.store import Store
+from jaxtest.sweep.store import Manifest, Store
 from jaxtest.sweep.summary import Summary
 
 T = TypeVar("T")
@@ -35,13 +35,18 @@ class Drawing(NamedTuple):
 def draw(store: Store, summary: Summary) -> Iterator[Drawing]:
     """The figures of the finished cells, one at a time. Use them inside `plot.style()`."""
     manifest = store.manifest
+    misses = summary.typical_log_miss()
     for size in _spread(sorted({cell.alphabet_size for cell in summary.cells}), _MOST_COLUMNS):
-        yield from _roc_curves(store, set(summary.cells), size)
-    misses = summary.typical("log_miss")
+        yield from _roc_curves(store, set(summary.cells), size, log=_is_deep(manifest, misses))
     for level in _spread(range(len(manifest.levels)), _MOST_LEVELS):
         for axis in (1, 2, 0):
             if misses.shape[1 + axis] > 1:
                 yield from _misses_along(summary, misses[..., level], axis, manifest.levels[level])
+
+
+def _is_deep(manifest: Manifest, log_misses: np.ndarray) -> bool:
+    """Whether the sweep is about errors so small that only their logs tell them apart."""
+    return manifest.method != "monte_carlo" and bool(np.any((log_misses < -10) & np.isfinite(log_misses)))
 
 
 def _spread(values: Sequence[T], most: int) -> list[T]:
@@ -49,9 +54,9 @@ def _spread(values: Sequence[T], most: int) -> list[T]:
     return [values[round(index)] for index in np.linspace(0, len(values) - 1, min(most, len(values)))]
 
 
-def _panels(rows: int, columns: int, *, share_x: bool) -> tuple[Figure, np.ndarray]:
+def _panels(rows: int, columns: int, *, share_x: bool, share_y: bool) -> tuple[Figure, np.ndarray]:
     figure = Figure(figsize=(max(4.6, 2.5 * columns + 0.5), max(3.8, 2.15 * rows + 1.1)))
-    return figure, figure.subplots(rows, columns, squeeze=False, sharex=share_x, sharey="row")
+    return figure, figure.subplots(rows, columns, squeeze=False, sharex=share_x, sharey=share_y and "row")
 
 
 def _finish(figure: Figure, axes: np.ndarray) -> None:
@@ -66,18 +71,18 @@ def _finish(figure: Figure, axes: np.ndarray) -> None:
     figure.legend(handles, labels, loc="outside upper center", ncols=math.ceil(len(labels) / legend_rows))
 
 
-def _roc_curves(store: Store, finished: set[Cell], size: int) -> Iterator[Drawing]:
+def _roc_curves(store: Store, finished: set[Cell], size: int, *, log: bool) -> Iterator[Drawing]:
     manifest = store.manifest
     lengths, trainings = _spread(sorted(manifest.grid.n), _MOST_COLUMNS), _spread(manifest.grid.n_train, _MOST_ROWS)
     cells = [Cell(size, n, *sizes_at(training, n), 0) for training in trainings for n in lengths]
     if finished.isdisjoint(cells):
         return
-    figure, axes = _panels(len(trainings), len(lengths), share_x=True)
+    figure, axes = _panels(len(trainings), len(lengths), share_x=not log, share_y=not log)
     for ax, cell in zip(axes.flat, cells, strict=True):
         training = describe((cell.n_train0, cell.n_train1))
         _title(ax, {"|A|": size, "n": cell.n, "N": training})
         if cell in finished:
-            plot.roc(ax, store.read(cell))
+            plot.roc(ax, store.read(cell), log=log)
     _finish(figure, axes)
     first = ", for the first pair of laws" if manifest.pairs > 1 else ""
     yield Drawing(f"roc_A{size}", f"ROC curves at |A| = {size}{first}. Bands are pointwise intervals.", figure)
@@ -97,8 +102,8 @@ def _misses_along(summary: Summary, misses: np.ndarray, axis: int, level: float)
     misses = np.moveaxis(misses, (1 + down, 1 + across), (0, 1))
     if np.isnan(misses[np.ix_(rows, columns)]).all():
         return
-    deep = manifest.method != "monte_carlo" and bool(np.any((misses < -10) & np.isfinite(misses)))
-    figure, axes = _panels(len(rows), len(columns), share_x=axis != 2)
+    deep = _is_deep(manifest, misses)
+    figure, axes = _panels(len(rows), len(columns), share_x=axis != 2, share_y=not deep)
     for ax, (row, column) in zip(axes.flat, itertools.product(rows, columns), strict=True):
         place = dict(sorted({down: row, across: column}.items()))
         _title(ax, {_AXIS_SYMBOLS[other]: values[other][index] for other, index in place.items()})
@@ -106,13 +111,13 @@ def _misses_along(summary: Summary, misses: np.ndarray, axis: int, level: float)
         logs = misses[row, column]
         series = {label: Estimate.from_logs(*logs[..., index]) for index, label in enumerate(manifest.labels)}
         (plot.log_error if deep else plot.error)(
-            ax, sizes, series, xlabel=xlabel, ylabel=f"miss at false alarm {level:g}"
+            ax, sizes, series, xlabel=xlabel, ylabel=overview.miss_at(manifest, level)
         )
         _tick(ax, sizes, linear=deep and axis == 1)
     _finish(figure, axes)
     caption = (
-        f"The miss at a false alarm of {level:g} against {_AXIS_SYMBOLS[axis]}: {overview.bands(manifest)}. "
-        "A hollow triangle is an upper bound, where no miss was seen."
+        f"The {overview.miss_at(manifest, level)} against {_AXIS_SYMBOLS[axis]}: {overview.bands(manifest)}. "
+        "Where the value is 0, a hollow triangle marks the top of its band."
     )
     yield Drawing(f"miss_by_{_AXIS_NAMES[axis]}_at_{level:g}", caption, figure)
 

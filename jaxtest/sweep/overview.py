@@ -35,15 +35,20 @@ def bands(manifest: Manifest) -> str:
     return "exact" if manifest.method == "exact" else f"with {100 * manifest.confidence:g}% intervals"
 
 
+def miss_at(manifest: Manifest, level: float) -> str:
+    """What is reported at a level. Unless the rule is randomised, ties can keep the false alarm below it."""
+    return f"miss at false alarm {'=' if manifest.randomized else '≤'} {level:g}"
+
+
 def header(manifest: Manifest) -> list[str]:
     """The headings of `rows`."""
-    return ["|A|", "n", "N", "statistic", "AUC", *(f"miss at false alarm {level:g}" for level in manifest.levels)]
+    return ["|A|", "n", "N", "statistic", "AUC", *(miss_at(manifest, level) for level in manifest.levels)]
 
 
 def rows(summary: Summary) -> Iterator[list[str]]:
     """A row for each finished point of the grid and each statistic, over all pairs of laws."""
     grid, labels = summary.manifest.grid, summary.manifest.labels
-    auc, miss = summary.typical("auc")[0, ..., 0], summary.typical("log_miss")
+    auc, miss = np.median(summary.on_grid("auc")[..., 0], axis=3), summary.typical_log_miss()
     for size, n, training, label in np.argwhere(~np.isnan(auc)):
         place = [str(grid.alphabet_size[size]), str(grid.n[n]), describe(grid.n_train[training]), labels[label]]
         misses = [estimate(*logs) for logs in miss[:, size, n, training, label].T]

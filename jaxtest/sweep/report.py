@@ -33,7 +33,9 @@ def write(store: Store, cells: Sequence[Cell], *, figures: bool, again: bool = F
         summary.write_csv(file)
     drawn = list(_write_figures(store, summary)) if figures else []
     with archive.replacing(store.folder / "report.html") as file:
-        file.write(page.render(store, summary, {caption: png for _, caption, png in drawn if caption}).encode())
+        file.write(
+            page.render(store, summary, {caption: png for _, caption, png in drawn if caption}).encode(errors="replace")
+        )
     files = _checksums(store.folder, ["summary.csv", "report.html", *(name for name, _, _ in drawn)])
     for figure in store.folder.glob("figures/*"):
         if f"figures/{figure.name}" in receipt["files"].keys() - files.keys():  # ours, and of other settings

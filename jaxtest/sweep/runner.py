@@ -3,7 +3,7 @@
 import collections
 import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 
 from jaxtest.engine import devices
@@ -59,9 +59,11 @@ def _share(workers: Sequence[Worker | Subprocess], cells: Sequence[Cell]) -> dic
 
     with ThreadPoolExecutor(len(workers)) as pool:
         try:
-            threads = [pool.submit(work, index) for index in range(len(workers))]
-            for thread in wait(threads, return_when=FIRST_EXCEPTION).done:
-                thread.result()
+            running = {pool.submit(work, index) for index in range(len(workers))}
+            while running:
+                ended, running = wait(running, timeout=0.2)  # an endless wait can sleep through a signal
+                for thread in ended:
+                    thread.result()
         finally:
             with lock:
                 pending.clear()

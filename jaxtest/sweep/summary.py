@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import IO, Any, Self
+from typing import IO, Any, Literal, Self
 
 import numpy as np
 
@@ -54,18 +54,20 @@ class Summary:
         values = self.values[..., MEASURES.index(measure)]
         return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[self._places]
 
-    def typical(self, measure: str) -> np.ndarray:
-        """The median of a measure over the pairs of laws, and the ends of a band around it, [3, *grid less pair].
+    def typical_log_miss(self) -> np.ndarray:
+        """The log of the median miss over the pairs of laws, and of a band's two ends, [3, *grid without pair].
 
         The band runs from the lower quartile of the intervals' low ends to the upper quartile of their high ends,
         so for a single pair it is the interval. All are NaN until every pair is finished.
         """
-        return np.stack(
-            [
-                np.quantile(self.on_grid(measure + end), share, axis=3, method="inverted_cdf")
-                for end, share in zip(_ENDS, (0.5, 0.25, 0.75), strict=True)
-            ]
-        )
+
+        def quantile(end: str, share: float, method: Literal["lower", "higher"]) -> np.ndarray:
+            return np.quantile(self.on_grid(f"log_miss{end}"), share, axis=3, method=method)
+
+        below, above = quantile("", 0.5, "lower"), quantile("", 0.5, "higher")
+        with np.errstate(invalid="ignore"):
+            median = np.where(below == above, below, np.logaddexp(below, above) - np.log(2))
+        return np.stack([median, quantile("_low", 0.25, "lower"), quantile("_high", 0.75, "higher")])
 
     def write_csv(self, file: IO[str]) -> None:
         """Writes the rows. A label that a spreadsheet would run as a formula gets a leading apostrophe."""

@@ -46,9 +46,10 @@ class _Checkpoint:
         return self.stop.is_set() or time.monotonic() - self.saved_at >= SAVE_EVERY_SECONDS
 
     def save(self, arrays: dict[str, np.ndarray]) -> None:
+        last = self.stop.is_set()
         archive.save(self.path, arrays)
         self.saved_at = time.monotonic()
-        if self.stop.is_set():
+        if last:
             raise _Stopped
 
 

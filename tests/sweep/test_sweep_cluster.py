@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 
+import jax
 import pytest
 import submitit  # noqa: F401 (its import resets logging, which must not happen while a test has swapped stderr)
 
@@ -33,6 +34,11 @@ def test_what_cannot_be_submitted_is_refused(here, monkeypatch, options, message
     monkeypatch.setenv("PATH", "")
     assert message in here.call("submit", here.file, *options, status=2)
     assert list(here.folder.iterdir()) == [here.file]
+
+
+def test_a_task_does_not_hold_gpus_that_it_cannot_use():
+    with jax.default_device("cpu"), pytest.raises(RuntimeError, match="JAX sees none"):
+        cluster.Task(None, (0, 1), has_gpus=True)()
 
 
 @pytest.fixture
@@ -72,13 +78,13 @@ def test_options_reach_slurm(here, submit):
 @needs_slurm
 @pytest.mark.slow
 def test_a_cancelled_job_is_resubmitted(here, submit):
-    here.edit("pairs = 2", "pairs = 20", "2000", "1e7")
+    here.edit("pairs = 2", "pairs = 10", "2000", "5e6")
     job = job_of(submit("--shards", "2"))
     here.wait_until(lambda: here.count() >= 2 or is_over(job))
     slurm("scancel", "--signal=KILL", "--full", job)
     here.wait_until(lambda: is_over(job))
     kept = here.cells()
-    assert 2 <= len(kept) < 40
+    assert 2 <= len(kept) < 20
     job = job_of(submit("--shards", "2"))
     here.wait_until(lambda: is_over(job))
     assert kept.items() < here.cells().items()

@@ -185,7 +185,7 @@ def test_figures_of_earlier_settings_go_and_the_users_own_stay(here):
 
 
 def test_figures_show_the_median_over_pairs_along_each_axis(here):
-    here.edit("[3]", "[2, 3]", "[15]", "[[15, 5], [15, 9]]", "pairs = 2", "pairs = 3", "0.01, ", "")
+    here.edit("[3]", "[2, 3]", "[15]", "[[15, 5], [15, 9]]", "pairs = 2", "pairs = 4", "0.01, ", "")
     here.run()
     store, table = Store.open(here.out), sweep.load(here.out).to_pandas()
     with plot.style():

@@ -253,7 +253,7 @@ def test_a_signal_saves_the_tally_and_stops(here, number):
 
 @pytest.mark.slow
 def test_two_runs_at_once_one_of_them_on_two_devices(here):
-    here.edit("pairs = 2", "pairs = 10", "2000", "1e6")
+    here.edit("pairs = 2", "pairs = 10", "2000", "5e5")
     apart = here.start(out=here.folder / "devices", JAX_NUM_CPU_DEVICES="2", JAX_PLATFORMS="cpu")
     together = [here.start(JAX_PLATFORMS="cpu", save_every=0.0) for _ in range(2)]
     outputs = [process.communicate()[0] for process in (apart, *together)]
@@ -300,7 +300,7 @@ def test_when_a_subprocess_is_killed_the_other_saves_and_the_run_says_so(here, s
 
 @pytest.mark.slow
 def test_twenty_kills_at_random_moments(here):
-    here.edit("pairs = 2", "pairs = 30", "2000", "2e6")
+    here.edit("pairs = 2", "pairs = 30", "2000", "1e6")
     draw = random.Random(0)
     for cells in sorted(draw.sample(range(30), 20)):
         process = here.start(save_every=0.0)

@@ -26,6 +26,7 @@ RULES = {
     "Gutman difference": jt.stats.gutman_difference,
 }
 RIVALS = list(RULES)[1:]
+TIE = 1e-12  # two AUCs closer than this are equal but for rounding
 
 
 class Effort(Enum):

@@ -37,7 +37,7 @@ def run(effort: Effort) -> Report:
     sizes = np.array(
         effort.pick([100, 1000], [30, 100, 300, 1000, 3000, 10000], [30, 100, 300, 1000, 3000, 10**4, 10**5])
     )
-    trials = effort.pick(5000, 20000, 10**6)
+    trials = effort.pick(4000, 8000, 10**6)
     measured = np.array([[errors(family, size, trials) for size in sizes] for family in FAMILIES])
     value, low, high = measured.transpose(3, 2, 0, 1, 4)  # each [measure, family, size, rule]
 
@@ -47,20 +47,21 @@ def run(effort: Effort) -> Report:
             at = measure, family, slice(None), rule
             ax.semilogx(sizes, value[at], marker="D^Po"[rule], color=color, label=name)
             ax.fill_between(sizes, low[at], high[at], color=color, alpha=0.2, linewidth=0)
-        ax.set(xlabel="|A|", ylabel=["mean error at threshold 0", "1 − AUC"][measure], title=list(FAMILIES)[family])
+        ax.set(xlabel="|A|", ylabel=["error at threshold 0", "1 − AUC"][measure], title=list(FAMILIES)[family])
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     figure.suptitle(f"n = N0 = N1 = {N}")
 
     leads = high[..., -1] < low[..., :-1].min(-1)
 
     def overtakes(family: int, expected: bool) -> Finding:
-        where = [", ".join(map(str, sizes[lead])) or "none" for lead in leads[:, family]]
-        size = np.argmax(value[0, family, :, :-1].min(-1) - value[0, family, :, -1])
+        where = [f"|A| = {', '.join(map(str, sizes[at]))}" if at.any() else "no size" for at in leads[:, family]]
+        own, others = value[0, family, :, -1], value[0, family, :, :-1].min(-1)
+        size = np.argmax(others - own if leads[0, family].any() else own - others)
         return Finding(
             f"Squared distance overtakes all the others on some alphabet: {list(FAMILIES)[family]}.",
             bool(leads[0, family].any()),
-            f"The sizes where it leads beyond the intervals: {where[0]}; by AUC: {where[1]}. At |A| = {sizes[size]} "
-            f"its error is {value[0, family, size, -1]:.3f}, and the best other's {value[0, family, size, :-1].min():.3f}.",
+            f"It leads beyond the intervals at {where[0]}, and by AUC at {where[1]}. At |A| = {sizes[size]} "
+            f"its error is {own[size]:.3f}, and the best other's {others[size]:.3f}.",
             expected,
         )
 

@@ -24,7 +24,7 @@ RATIOS = np.array([0.25, 0.5, 1, 2, 4, 8])
 
 
 def rate(n: int, ratio: float) -> float:
-    """The exact -(1/n) log miss of Gutman's rule, with the threshold set for a false alarm of LEVEL under these laws."""
+    """The exact -(1/n) log miss of Gutman's rule at a false alarm of LEVEL."""
     result = measure(jt.Problem(*COINS, n, round(ratio * n)), jt.stats.gutman, jt.Exact())
     return -result.at_false_alarm(LEVEL, randomized=True).miss.log_value / n
 
@@ -87,7 +87,7 @@ def run(effort: Effort) -> Report:
     first, rows = along_ratio(
         axes[0], np.array(effort.pick([48, 120, 300], [48, 200, 500, 1000], [48, 200, 1000, 3000]))
     )
-    sizes = np.array(effort.pick([50, 3200], *[[50, 140, 400, 1100, 3200]] * 2))
+    sizes = np.array(effort.pick([50, 12800], *[[50, 200, 800, 3200, 12800]] * 2))
     second, more = with_second_sample(axes[1], sizes, effort.pick(2 * 10**4, 2 * 10**5, 10**8))
     for ax, place in zip(axes, ("upper left", "lower right"), strict=True):
         ax.set_ylabel("−log(miss) / $n$")

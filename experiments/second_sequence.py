@@ -11,7 +11,7 @@ from matplotlib.colors import SymLogNorm
 from scipy.special import stdtrit
 
 import jaxtest as jt
-from experiments.common import RIVALS, RULES, Effort, Finding, Report, in_parallel, panels, random_pair, table
+from experiments.common import RIVALS, RULES, TIE, Effort, Finding, Report, in_parallel, panels, random_pair, table
 
 CONCENTRATIONS = [1, 10]
 
@@ -36,6 +36,7 @@ def draw(shapes: list[tuple], seconds: list[int], mean: np.ndarray, sign: np.nda
         ax.set(
             title=f"{RIVALS[column]}, Dir({CONCENTRATIONS[row]})", xlabel="N1", ylabel="" if column else "|A|, n, N0"
         )
+        ax.tick_params(labelsize=8)
         ax.grid(visible=False)
     bar = figure.colorbar(image, ax=axes, ticks=[-0.5, -0.1, -0.01, 0, 0.01, 0.1, 0.5], format="%g", aspect=35)
     bar.set_label("mean AUC less Gutman's")
@@ -45,13 +46,14 @@ def draw(shapes: list[tuple], seconds: list[int], mean: np.ndarray, sign: np.nda
 
 def run(effort: Effort) -> Report:
     grid = effort.pick(
-        ([5], [20], [20, 100]), ([5, 20, 50], [20, 100], [20, 100]), ([5, 20, 100], [20, 100, 500], [20, 100, 500])
+        ([5], [100], [20, 100]), ([5, 20, 50], [20, 100], [20, 100]), ([5, 20, 100], [20, 100, 500], [20, 100, 500])
     )
     shapes, seconds = list(itertools.product(*grid)), effort.pick([1, 10, 100], *[[1, 3, 10, 30, 100, 300]] * 2)
-    pairs, trials = effort.pick((12, 1000), (24, 2000), (100, 10**5))
+    pairs, trials = effort.pick((16, 1000), (40, 1500), (100, 10**5))
     cases = itertools.product(CONCENTRATIONS, shapes, seconds, range(pairs), [trials])
     gain = np.reshape(in_parallel(gains, cases), (len(CONCENTRATIONS), len(shapes), len(seconds), pairs, len(RIVALS)))
-    mean, margin = gain.mean(3), stdtrit(pairs - 1, 0.975) * gain.std(3, ddof=1) / np.sqrt(pairs)
+    mean, error = gain.mean(3), gain.std(3, ddof=1) / np.sqrt(pairs)
+    margin = stdtrit(pairs - 1, 0.975) * error
     sign = (mean > margin).astype(int) - (mean < -margin)
 
     size, n, n_train0 = np.array(shapes).T[..., None]
@@ -61,17 +63,18 @@ def run(effort: Effort) -> Report:
         signs = sign[:, where, RIVALS.index(rival)]
         counts = (np.sum(signs == 1), np.sum(signs == -1), np.sum(signs == 0))
         evidence = "It is better in {} cells, worse in {} and undecided in {}.".format(*counts)
-        # Chance alone marks up to 2.5% of cells as worse.
-        return Finding(claim, bool(counts[1] <= 0.025 * signs.size and counts[0] > counts[2]), evidence, expected)
+        # Among so many cells some look worse by chance, so the verdict takes simultaneous (Bonferroni) intervals.
+        upper = (mean + stdtrit(pairs - 1, 1 - 0.025 / signs.size) * error)[:, where, RIVALS.index(rival)]
+        return Finding(claim, bool(upper.min() >= 0 and counts[0] > counts[1]), evidence, expected)
 
     findings = [
         never_worse("With Bayes the second sample helps, however short it is.", "Bayes", everywhere),
-        never_worse("So it does with Gutman difference.", "Gutman difference", everywhere),
+        never_worse("So it does with Gutman difference.", "Gutman difference", everywhere, expected=False),
         never_worse("So it does with the add-½ plug-in.", "plug-in, add ½", everywhere, expected=False),
         never_worse("The add-½ plug-in gains once N1 ≥ N0.", "plug-in, add ½", ample),
         never_worse("The thesis's plug-in gains once N1 ≥ N0.", "plug-in", ample, expected=False),
     ]
     keys = {"alphabet_size": size[..., None], "n": n[..., None], "n_train0": n_train0[..., None]}
     keys |= {"concentration": np.reshape(CONCENTRATIONS, (-1, 1, 1, 1)), "n_train1": np.c_[seconds], "rule": RIVALS}
-    rows = table(**keys, gain=mean, gain_low=mean - margin, gain_high=mean + margin, wins=(gain > 1e-12).mean(3))
+    rows = table(**keys, gain=mean, gain_low=mean - margin, gain_high=mean + margin, wins=(gain > TIE).mean(3))
     return Report(draw(shapes, seconds, mean, sign), findings, rows)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import binomtest, fisher_exact
 
 import jaxtest as jt
-from experiments.common import RIVALS, RULES, Effort, Finding, Report, in_parallel, panels, random_pair, table
+from experiments.common import RIVALS, RULES, TIE, Effort, Finding, Report, in_parallel, panels, random_pair, table
 from jaxtest import plot
 
 SIZE, N = 5, 50
@@ -17,7 +17,7 @@ TRIALS = {1: 10_000, 10: 4_000}  # few, as in the reference: they decide how man
 
 # An independent simulation of the redrawn case, on 200 other pairs: the shares [setting, rival].
 REFERENCE = np.array([[4, 89.5, 90, 90], [0, 65, 89, 88.5], [99, 100, 100, 100], [0.5, 46.5, 99, 98]]) / 100
-REFERENCE_PAIRS = 200
+REFERENCE_PAIRS, REFERENCE_SINGLE = 200, 0.67
 
 
 def gains(fixed: bool, concentration: int, n_train1: int, pair: int) -> np.ndarray:
@@ -34,6 +34,22 @@ def gains(fixed: bool, concentration: int, n_train1: int, pair: int) -> np.ndarr
 def trained(rule, training: dict[str, np.ndarray]):
     return partial(
         rule, **{name: counts for name, counts in training.items() if name in inspect.signature(rule).parameters}
+    )
+
+
+def agreement(won: int, reference: float, pairs: int) -> float:
+    """The p-value, by Fisher's test, of our number of wins against the reference's share."""
+    theirs = round(reference * REFERENCE_PAIRS)
+    return fisher_exact([[won, pairs - won], [theirs, REFERENCE_PAIRS - theirs]]).pvalue
+
+
+def single_sample(pairs: int) -> Finding:
+    won = np.sum(np.array(in_parallel(gains, [(False, 1, 1, pair) for pair in range(pairs)])) > TIE, axis=0)
+    bayes = won[RIVALS.index("Bayes")]
+    return Finding(
+        f"As in that simulation, Bayes wins on about {REFERENCE_SINGLE:.0%} of Dirichlet(1) pairs at N1 = 1.",
+        bool(agreement(bayes, REFERENCE_SINGLE, pairs) > 0.01),
+        f"It wins on {bayes / pairs:.1%}.",
     )
 
 
@@ -62,19 +78,18 @@ def run(effort: Effort) -> Report:
     pairs = effort.pick(20, 400, 4000)
     cases = [(fixed, *setting, pair) for fixed in (False, True) for setting in SETTINGS for pair in range(pairs)]
     gain = np.reshape(in_parallel(gains, cases), (2, len(SETTINGS), pairs, len(RIVALS)))
-    won, ties = (gain > 1e-12).sum(2), (np.abs(gain) <= 1e-12).mean(2)
+    won, ties = (gain > TIE).sum(2), (np.abs(gain) <= TIE).mean(2)
     wins = won / pairs
     low, high = np.vectorize(lambda k: tuple(binomtest(k, pairs).proportion_ci()))(won)
 
     figure, axes = panels(1, 2, height=3.6)
     draw(axes, wins, low, high, ties)
 
-    counts = zip(won[0].ravel(), np.round(REFERENCE * REFERENCE_PAIRS).ravel(), strict=True)
-    p_values = np.array([fisher_exact([[a, pairs - a], [b, REFERENCE_PAIRS - b]]).pvalue for a, b in counts])
+    p_values = np.array([agreement(*case, pairs) for case in zip(won[0].flat, REFERENCE.flat, strict=True)])
 
     def majority(claim: str, rival: str, settings: list[int], expected: bool = True, losing: bool = False) -> Finding:
         index = RIVALS.index(rival)
-        shares = [" and ".join(f"{share:.0%}" for share in wins[mode, settings, index]) for mode in (0, 1)]
+        shares = [" and ".join(f"{share:.1%}" for share in wins[mode, settings, index]) for mode in (0, 1)]
         holds = np.all((high + ties)[0, settings, index] < 0.5) if losing else np.all(low[0, settings, index] > 0.5)
         return Finding(
             claim, bool(holds), f"It wins on {shares[0]} of pairs; with training fixed, {shares[1]}.", expected
@@ -89,8 +104,10 @@ def run(effort: Effort) -> Report:
             "The shares agree with the independent simulation.",
             bool(p_values.min() > 0.05 / len(p_values)),
             f"Over {pairs} pairs the {len(p_values)} shares differ from it by at most "
-            f"{100 * np.abs(wins[0] - REFERENCE).max():.1f} points, and the least p-value (Fisher) is {p_values.min():.2g}.",
+            f"{100 * np.abs(wins[0] - REFERENCE).max():.1f} points, "
+            f"and the least p-value by Fisher's test is {p_values.min():.2g}.",
         ),
+        single_sample(pairs),
     ]
     concentration, n_train1 = np.array(SETTINGS).T[..., None]
     keys = {

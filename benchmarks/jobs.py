@@ -12,13 +12,14 @@ from benchmarks.comparison import Row, ours, problem
 from benchmarks.timing import best_of
 
 SCRIPT = """
-import resource, time
+import re, time
 import jaxtest as jt
 problem = jt.Problem([0.4, 0.3, 0.15, 0.1, 0.05], [0.3, 0.3, 0.2, 0.1, 0.1], 50, 50)
 for _ in range({runs}):
     start = time.perf_counter()
-    jt.evaluate(problem, {{"gutman": jt.stats.gutman}}, jt.MonteCarlo({trials}))["gutman"].at_false_alarm(0.05).miss.high
-print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)
+    result = jt.evaluate(problem, {{"gutman": jt.stats.gutman}}, jt.MonteCarlo({trials}))["gutman"]
+    result.at_false_alarm(0.05).miss.high
+print(time.perf_counter() - start, int(re.findall(r"VmHWM:.*?([0-9]+)", open("/proc/self/status").read())[0]) / 1024)
 """
 
 
@@ -38,7 +39,7 @@ def small(name: str, size: int, n: int) -> Row:
 
 
 def process(trials: int, runs: int) -> list[float]:
-    """The last run's seconds, and the peak megabytes, of a fresh Python."""
+    """The last run's seconds, and the peak megabytes, of a fresh Python on Linux."""
     command = [sys.executable, "-c", SCRIPT.format(trials=trials, runs=runs)]
     return [float(word) for word in subprocess.run(command, capture_output=True, check=True).stdout.split()]
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import jax
 import numpy as np
@@ -20,6 +20,7 @@ LAWS = ("p", "q", "p0", "p1", "alternatives")
 LAW_TOLERANCE = 1e-6
 CALL_TOLERANCE = 5e-4
 
+Values: TypeAlias = Any  # numbers in any container: a list, a tuple, or a NumPy, JAX or pandas array
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

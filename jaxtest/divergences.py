@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtest.checks import checked
+from jaxtest.checks import Values, checked
 from jaxtest.numerics import deviance, finite_or_zero, log, log_ratio, power_deviance, real
 
 
 @checked
-def entropy(p: Array) -> Array:
+def entropy(p: Values) -> Array:
     """H(p) = -Σ p log p, for `p` of shape [..., |A|] (thesis, 3.12).
 
     >>> round(float(entropy([0.5, 0.5, 0.0])), 4)
@@ -23,7 +23,7 @@ def entropy(p: Array) -> Array:
 
 
 @checked
-def kl(p: Array, q: Array) -> Array:
+def kl(p: Values, q: Values) -> Array:
     """D(p‖q) = Σ p log(p/q), for laws of shape [..., |A|]; infinite where q lacks a symbol of p (thesis, 2.9).
 
     It is computed as Σ [p log(p/q) - p + q], so its gradient is that of this sum.
@@ -36,7 +36,7 @@ def kl(p: Array, q: Array) -> Array:
 
 
 @checked
-def total_variation(p: Array, q: Array) -> Array:
+def total_variation(p: Values, q: Values) -> Array:
     """½ Σ |p - q|, for laws of shape [..., |A|] (thesis, 3.6)."""
     return jnp.abs(real(p) - real(q)).sum(axis=-1) / 2
 
@@ -51,7 +51,7 @@ def _log_weights(p: Array, q: Array, s: Array) -> Array:
 
 
 @checked
-def renyi(p: Array, q: Array, order: Array | float) -> Array:
+def renyi(p: Values, q: Values, order: Values) -> Array:
     """The Rényi divergence log(Σ p^α q^(1-α)) / (α - 1), for laws [..., |A|] and an order α [...] in [0, ∞].
 
     Order 1 is `kl`. Order K/(1 + K) is the best miss exponent with Kn training samples.
@@ -70,7 +70,7 @@ def renyi(p: Array, q: Array, order: Array | float) -> Array:
 
 
 @checked
-def tilt(p0: Array, p1: Array, s: Array | float) -> Array:
+def tilt(p0: Values, p1: Values, s: Values) -> Array:
     """The law proportional to p0^(1-s) p1^s, for laws [..., |A|] and s [...] (thesis, 2.33).
 
     It runs from p0 at s = 0 to p1 at s = 1, and is NaN where no such law exists, as between disjoint supports.
@@ -86,7 +86,7 @@ def pooling_loss(a: Array, a_total: Array, b: Array, b_total: Array, gap: Array)
 
 
 @checked
-def jensen_shannon(p: Array, q: Array, ratio: Array | float) -> Array:
+def jensen_shannon(p: Values, q: Values, ratio: Values) -> Array:
     """K D(p‖m) + D(q‖m) with m = (K p + q) / (1 + K), for laws [..., |A|] and K = `ratio` [...].
 
     This is the limit of `stats.gutman` when the training data follows p and is K times as long as the test

@@ -11,7 +11,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtest.checks import checked
+from jaxtest.checks import Values, checked
 from jaxtest.counts import lumpable
 from jaxtest.divergences import pooling_loss
 from jaxtest.mismatched import mismatched
@@ -93,7 +93,7 @@ def _mean_log_ratio(x: Array, ratio: Array, p0: Array, p1: Array, change: Array,
 
 @lumpable
 @checked
-def likelihood_ratio(x: Array, p0: Array, p1: Array) -> Array:
+def likelihood_ratio(x: Values, p0: Values, p1: Values) -> Array:
     """Σ qx log(p1/p0), the best test between two known laws (2.5).
 
     >>> round(float(likelihood_ratio([4, 6], [0.8, 0.2], [0.4, 0.6])), 4)
@@ -105,7 +105,7 @@ def likelihood_ratio(x: Array, p0: Array, p1: Array) -> Array:
 
 
 @checked
-def glrt(x: Array, p0: Array, *, alternatives: Array) -> Array:
+def glrt(x: Values, p0: Values, *, alternatives: Values) -> Array:
     """The largest `likelihood_ratio` over a finite set of `alternatives` [m, |A|] (2.7)."""
     if alternatives.ndim < 2 or alternatives.shape[-2] == 0:
         raise ValueError(f"alternatives must have shape [m, |A|] with m ≥ 1, not {alternatives.shape}")
@@ -114,7 +114,7 @@ def glrt(x: Array, p0: Array, *, alternatives: Array) -> Array:
 
 @lumpable
 @checked
-def hoeffding(x: Array, p0: Array) -> Array:
+def hoeffding(x: Values, p0: Values) -> Array:
     """D(qx‖p0), the universal test (2.12). 2n times it is the G statistic.
 
     >>> round(float(hoeffding([4, 6], [0.8, 0.2])), 4)
@@ -127,7 +127,7 @@ def hoeffding(x: Array, p0: Array) -> Array:
 
 @lumpable
 @checked
-def cressie_read(x: Array, p0: Array, *, power: Array | float) -> Array:
+def cressie_read(x: Values, p0: Values, *, power: Values) -> Array:
     """Σ qx [(qx/p0)^λ - 1] / (λ(λ + 1)) for λ = `power` (Cressie and Read, 1984).
 
     Power 0 is `hoeffding`, and at power 1, 2n times it is Pearson's χ².
@@ -139,7 +139,7 @@ def cressie_read(x: Array, p0: Array, *, power: Array | float) -> Array:
 
 @lumpable
 @checked
-def variation(x: Array, train0: Array) -> Array:
+def variation(x: Values, train0: Values) -> Array:
     """½ Σ |qx - q0|, the total variation between the test and training types (3.4)."""
     pair = _pair(x, train0)
     return jnp.abs(pair.gap).sum(axis=-1) / (2 * pair.a_size * pair.b_size)[..., 0]
@@ -147,7 +147,7 @@ def variation(x: Array, train0: Array) -> Array:
 
 @lumpable
 @checked
-def gutman(x: Array, train0: Array) -> Array:
+def gutman(x: Values, train0: Values) -> Array:
     """D(qx‖m) + (N0/n) D(q0‖m), where m is the type of both samples pooled (3.13, divided by n).
 
     2n times it is the G statistic of the 2 × |A| table.
@@ -161,14 +161,14 @@ def gutman(x: Array, train0: Array) -> Array:
 
 @lumpable
 @checked
-def gutman_difference(x: Array, train0: Array, train1: Array) -> Array:
+def gutman_difference(x: Values, train0: Values, train1: Values) -> Array:
     """gutman(x, train0) - gutman(x, train1): the generalised likelihood ratio with both training samples."""
     return gutman(x, train0) - gutman(x, train1)
 
 
 @lumpable
 @checked
-def plugin_ratio(x: Array, train0: Array, train1: Array, *, smoothing: Array | float = 0.0) -> Array:
+def plugin_ratio(x: Values, train0: Values, train1: Values, *, smoothing: Values = 0.0) -> Array:
     """Σ qx log(q1/q0), after adding `smoothing` to every training count (3.18, turned round).
 
     Without smoothing, a symbol that neither training sample holds adds nothing, a symbol of x that only one
@@ -182,7 +182,7 @@ def plugin_ratio(x: Array, train0: Array, train1: Array, *, smoothing: Array | f
 
 @lumpable
 @checked
-def stein(x: Array, train0: Array, train1: Array, *, smoothing: Array | float = 0.0) -> Array:
+def stein(x: Values, train0: Values, train1: Values, *, smoothing: Values = 0.0) -> Array:
     """|Σ qx log(q0/q1) - D(q0‖q1)|, the distance from the centre of the band in Stein's lemma (3.19).
 
     It is +inf where either term is not finite. `smoothing` is added to every training count.
@@ -194,7 +194,7 @@ def stein(x: Array, train0: Array, train1: Array, *, smoothing: Array | float = 
 
 
 @checked
-def bayes_ratio(x: Array, train0: Array, train1: Array, *, prior: Array | float = 1.0) -> Array:
+def bayes_ratio(x: Values, train0: Values, train1: Values, *, prior: Values = 1.0) -> Array:
     """(1/n) log P(x | train1) / P(x | train0), with each law drawn from a Dirichlet of `prior` a symbol.
 
     Each P is Dirichlet-multinomial. For laws that do come from that prior, no rule is better on average.
@@ -211,7 +211,7 @@ def bayes_ratio(x: Array, train0: Array, train1: Array, *, prior: Array | float 
 
 @lumpable
 @checked
-def squared_distance(x: Array, train0: Array, train1: Array) -> Array:
+def squared_distance(x: Values, train0: Values, train1: Values) -> Array:
     """An unbiased estimate of ‖px - p0‖² - ‖px - p1‖², where px is the law of x. It suits large alphabets.
 
     Each training sample needs two or more symbols: with one, no such estimate exists and the result is NaN.

@@ -1,7 +1,11 @@
 """Settings for every test."""
 
+import os
+
 import jax
 import pytest
+
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # several test processes may share one GPU
 
 
 def pytest_runtest_setup(item):

@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import jaxtest as jt
-from jaxtest.engine import monte_carlo, prepare, trials
+from jaxtest.engine import prepare, trials
 
 P0, P1 = np.array([0.55, 0.3, 0.15]), np.array([0.25, 0.3, 0.45])
 SMALL = jt.Problem(P0, P1, 9, (7, 4))
@@ -332,15 +332,6 @@ def test_a_width_sets_the_number_of_trials():
     assert 0.035 < (relative.false_alarm.high - relative.false_alarm.low) / relative.false_alarm.value <= 0.05
     assert result(trials=5000, width=1e-4).trials == 5000
     assert same(narrow, result(trials=narrow.trials))  # so its intervals are those of a fixed length
-
-
-def test_the_tally_on_a_device_equals_the_one_on_the_host(monkeypatch):
-    expected = run(jt.stats.plugin_ratio, count=400_000)
-    scores = trials.Trials.scores
-    monkeypatch.setattr(monte_carlo.Trials, "scores", lambda *args: jax.tree.map(jnp.asarray, scores(*args)))
-    found = run(jt.stats.plugin_ratio, count=400_000)
-    np.testing.assert_array_equal(found.miss.value, expected.miss.value)
-    np.testing.assert_allclose(found.moments, expected.moments, rtol=1e-12)
 
 
 def test_a_nan_names_the_statistic_and_its_counts():

@@ -116,7 +116,7 @@ def _trace(source: Source, inputs: tuple[str, ...], size: int, laws: Mapping[str
     def traced(dtype: type) -> Any:
         def call(*arrays: Array) -> Any:
             given = {**dict(zip(inputs, arrays, strict=True)), **laws}
-            arguments = inspect.BoundArguments(signature, {k: given[k] for k in signature.parameters if k in given})  # type: ignore[arg-type]
+            arguments = inspect.BoundArguments(signature, {k: given[k] for k in signature.parameters if k in given})
             return source.function(*arguments.args, **arguments.kwargs)
 
         shapes = [jax.ShapeDtypeStruct((size,), dtype if name in SAMPLES else np.float64) for name in inputs]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import jax
 import numpy as np
@@ -96,7 +96,8 @@ class Job:
         A tally is a pytree of NumPy arrays, checkpointed under the name `stage`. `span` is this stage's part
         of the progress.
         """
-        tally, done, shape = empty, 0, jax.tree.structure(empty)
+        shape: Any = jax.tree.structure(empty)
+        tally, done = empty, 0
         keys = [f"{stage}.{leaf}" for leaf in range(shape.num_leaves)]
         if self.checkpoint and stage in self._saved:
             tally, done = shape.unflatten(self._saved[key][()] for key in keys), int(self._saved[stage])

@@ -34,10 +34,11 @@ class Grid(NamedTuple):
 def _units(trials: Trials, first: int, stop: int) -> range:
     """Where each unit of work starts. The size depends on the job alone, so threads and devices change nothing."""
     if trials.on_cpu:
-        longest = min(max(2**18, 256 * math.isqrt(stop)), 2**27 // trials.width, 2**23)
+        # Long enough to outweigh looking up the thresholds, but under a second's work and 16 MB of values.
+        longest = min(max(2**18, 256 * math.isqrt(stop)), 2**27 // trials.width, 2**21)
         size = min(longest, max((stop - first) // 16, 2**16 // trials.width))
     else:
-        size = min(devices.block_size(), 64 * trials.block)
+        size = min(devices.block_size() // 4, 64 * trials.block)
     return range(first, stop, max(1, -(-size // trials.block)) * trials.block)
 
 
@@ -140,7 +141,7 @@ class MonteCarlo:
         z, count = NormalDist().inv_cdf((1 + self.confidence) / 2), 2**12
 
         def errors(result: Result) -> list[Estimate]:
-            points = [result.at_false_alarm(level) for level in self.levels] or [result]
+            points: list[Any] = [result.at_false_alarm(level) for level in self.levels] or [result]
             return [error for point in points for error in (point.false_alarm, point.miss)]
 
         def needed(p: np.ndarray) -> float:
@@ -166,7 +167,7 @@ class MonteCarlo:
         groups: dict[int | None, dict[str, Bound]] = {}
         for name, bound in job.statistics.items():
             groups.setdefault(short_rows(job.problem, bound), {})[name] = bound
-        results = {}
+        results: dict[str, Result] = {}
         for index, (rows, statistics) in enumerate(groups.items()):
             trials = Trials(job, statistics, rows, (self.seed, label), count)
             span = share * index / len(groups), share * (index + 1) / len(groups)
@@ -174,7 +175,8 @@ class MonteCarlo:
         return {name: results[name] for name in job.statistics}
 
     def _stream(self, job: Job, trials: Trials, count: int, stage: str, span: tuple[float, float]) -> dict[str, Result]:
-        size = -(-min(max(2**17, 64 * math.isqrt(count)), 2**21) // trials.block) * trials.block
+        size = min(max(2**17, 64 * math.isqrt(count)), 2**21)
+        size += -size % trials.block if trials.on_cpu else 0  # the rest of the last block is drawn anyway
         middle = span[0] + (span[1] - span[0]) * min(1, size / count)
         pilots = _pilot(job, trials, min(size, count), f"{stage}-pilot", (span[0], middle))
         grids = [_grid(pair, count, job.thresholds) for pair in pilots]
@@ -191,7 +193,7 @@ class MonteCarlo:
 
     def _result(self, job: Job, statistic: Bound, grid: Grid, pair: Pair, count: int) -> Result:
         counts, ties = tally.bin_counts(pair, count), thresholds.holds_one_value(grid.thresholds, grid.spread)
-        kept = counts.any(axis=0)
+        kept = counts.sum(axis=0) > 0
         kept[[0, -1]] = True
         if job.thresholds is not None:
             kept[grid.thresholds.searchsorted(job.thresholds)] = True

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -20,7 +20,7 @@ from jaxtest.sampling.choice import SHORT
 # The draws of one trial. The hypotheses share the training data.
 ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1", "train1")}
 
-Scores = dict[str, tuple[Any, Any]]
+Scores = dict[str, tuple[Any, ...]]
 
 
 def _tiles(draw: Callable[[Array], Array], stream: Array, first: int, shape: tuple[int, int]) -> Array:
@@ -150,16 +150,32 @@ class Trials:
 
     def scores(self, first: int, count: int) -> Scores:
         """Each statistic's values [count] under both hypotheses: in NumPy on a CPU, else on the device."""
-        xp: Any = np if self.on_cpu else jnp
-        blocks = []
-        for start in range(first, first + count, self.block):
-            blocks.append(self._block(start))
-            jax.block_until_ready(blocks[-2:-1])  # or the counts of every block would wait in memory together
-        scores = {}
-        for name in self.statistics:
-            pair = [xp.concatenate([block[name][side] for block in blocks])[:count] for side in (0, 1)]
+        scores = self._gathered(first, count) if self.on_cpu else self._joined(first, count)
+        for name, pair in scores.items():
             for side, values in enumerate(pair):
-                if xp.isnan(values.max()):
-                    raise self._nan_error(name, side, first + int(xp.argmax(xp.isnan(values))))
-            scores[name] = pair[0], pair[1]
+                if np.isnan(values.max()):
+                    raise self._nan_error(name, side, first + int(np.isnan(values).argmax()))
         return scores
+
+    def _blocks(self, first: int, count: int) -> Iterator[Scores]:
+        """Each block, once the next is launched. Launching all would keep all their counts in memory together."""
+        ahead = self._block(first)
+        for start in range(first + self.block, first + count, self.block):
+            ready, ahead = ahead, self._block(start)
+            yield jax.block_until_ready(ready)
+        yield ahead
+
+    def _gathered(self, first: int, count: int) -> Scores:
+        scores = {name: (np.empty(count), np.empty(count)) for name in self.statistics}
+        for start, block in zip(range(0, count, self.block), self._blocks(first, count), strict=True):
+            for name, pair in scores.items():
+                for values, part in zip(pair, block[name], strict=True):
+                    values[start : start + self.block] = np.asarray(part)[: count - start]
+        return scores
+
+    def _joined(self, first: int, count: int) -> Scores:
+        blocks = list(self._blocks(first, count))
+        return {
+            name: tuple(jnp.concatenate([block[name][side] for block in blocks])[:count] for side in (0, 1))
+            for name in self.statistics
+        }

@@ -95,7 +95,8 @@ def _scan(probe: Callable[[int], _Probe], goal: float, n: int, max_n: int) -> Sa
     while (n := n - step) >= max(1, lowest - PATIENCE * step):
         if probe(n).log_floor <= goal:
             lowest = n
-    first, run, n = None, [], lowest
+    run: list[int] = []
+    first, n = None, lowest
     while n <= max_n and len(run) < PATIENCE and (first is None or n < first.n + 10 * PATIENCE * step):
         run = [*run, n] if probe(n).log_miss <= goal else []
         first = first or (probe(n).rule if run else None)
@@ -145,7 +146,7 @@ def sample_size(
         return Problem(base.p0, base.p1, n, n_train if ratio is None else np.ceil(ratios * n * (1 - 1e-12)))
 
     @functools.cache
-    def probe(using: Method | None, n: int) -> _Probe:
+    def probe(using: Any, n: int) -> _Probe:
         problem = problem_at(n)
         try:
             chosen = using or _automatic(problem, statistic, rarest)

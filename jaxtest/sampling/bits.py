@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array
 
 
-def stream(seed: int, *labels: str | int) -> np.uint64:
-    """The start of an independent sequence for each seed, of any size, and each list of labels."""
-    digest = hashlib.blake2b("/".join(map(str, (seed, *labels))).encode(), digest_size=8).digest()
+def stream(*labels: str | int) -> np.uint64:
+    """The start of an independent sequence for each list of labels, the first of which is a seed of any size."""
+    digest = hashlib.blake2b("/".join(map(str, labels)).encode(), digest_size=8).digest()
     return np.uint64(int.from_bytes(digest, "little"))
 
 

@@ -1,0 +1,67 @@
+"""Imports point only downward, and importing or calling jaxtest leaves the user's process as it was."""
+
+import ast
+import inspect
+import subprocess
+import sys
+from pathlib import Path
+
+import jaxtest as jt
+
+PACKAGE = Path(jt.__file__).parent
+FLOORS = [
+    "checks numerics laws counts samples features sampling divergences mismatched",
+    "stats theory",
+    "problem estimates results engine",
+    "cli __main__ sweep plot planning",
+]
+FLOOR = {name: floor for floor, names in enumerate(FLOORS) for name in names.split()}
+
+
+def imports():
+    """(part of jaxtest, dotted name that it imports) for every import, those inside functions too."""
+    for path in PACKAGE.rglob("*.py"):
+        part = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+                yield from ((part, (prefix + alias.name).split(".")) for alias in node.names)
+
+
+def test_imports_point_downward():
+    inside = {(part, name[1]) for part, name in imports() if name[0] == "jaxtest" and name[1:]}
+    assert len(inside) > 20
+    assert [(part, used) for part, used in inside if FLOOR[part] < FLOOR.get(used, 3)] == []
+    assert ("engine", "stats") not in inside  # the engine knows no particular statistic
+    assert ("engine", "theory") not in inside
+    assert {used for part, used in inside if part == "theory"} <= {"theory", "checks"}  # an independent check
+
+
+def test_only_the_mismatched_fit_imports_optax_and_nothing_imports_private_jax():
+    assert {part for part, name in imports() if name[0] == "optax"} == {"mismatched"}
+    assert [name for _, name in imports() if name[:2] in (["jax", "experimental"], ["jax", "_src"])] == []
+
+
+def test_every_public_name_is_documented():
+    modules = [jt, jt.stats, jt.theory]
+    public = {name: getattr(module, name) for module in modules for name in module.__all__}
+    assert [name for name, value in public.items() if not inspect.getdoc(value) or name.startswith("test")] == []
+
+
+def test_no_backend_settings_or_heavy_libraries():
+    script = """
+import sys, jax
+before = dict(jax.config.values)
+import jaxtest as jt
+jt.stats, jt.theory, jt.evaluate, jt.Exact, jt.RareEvent, jt.MonteCarlo, jt.sample_size, jt.p_value, jt.sample_counts
+jax.config.update("jax_num_cpu_devices", before["jax_num_cpu_devices"] + 2)  # refused once a backend has started
+jax.config.update("jax_numpy_rank_promotion", "raise")
+before = dict(jax.config.values)
+jt.evaluate(jt.Problem([0.5, 0.5], [0.1, 0.9], 5), {"h": jt.stats.hoeffding}, jt.MonteCarlo(10))
+jt.sample_counts(jax.random.key(0), [0.5, 0.5], 5)
+assert {name: jax.config.values[name] for name in before} == before
+assert jax.numpy.ones(1).dtype == "float32"
+assert not {"matplotlib", "pydantic", "typer", "pandas", "xarray", "submitit", "optax"} & set(sys.modules)
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr

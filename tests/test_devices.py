@@ -1,0 +1,146 @@
+"""Several devices, and GPUs: what can be checked without one, and what needs one."""
+
+import functools
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+import jaxtest as jt
+from jaxtest.engine import devices, prepare, trials
+from jaxtest.sampling import sampler_for
+
+P0, P1 = jt.laws.zipf(5), jt.laws.uniform(5)
+SETTINGS = {
+    "glrt": {"alternatives": [P1]},
+    "cressie_read": {"power": 0.5},
+    "mismatched": {"features": jt.features.polynomial(5, 2)},
+}
+RULES = {name: functools.partial(getattr(jt.stats, name), **SETTINGS.get(name, {})) for name in jt.stats.__all__}
+REGIMES = {
+    "Tables": (P0, 50),
+    "Inversion": (P0, 10**9),
+    "Sparse": (jt.laws.zipf(2000), 100),
+    "Lopsided": (jt.laws.from_weights([1e6] + [1] * 200), 1000),
+}
+
+
+def lower_for_cuda(kernel, *arguments, **static):
+    exported = jax.export.export(jax.jit(functools.partial(kernel.__wrapped__, **static)), platforms=["cuda"])(
+        *arguments
+    )
+    assert exported.platforms == ("cuda",)
+    return exported.out_avals[0]
+
+
+@pytest.fixture
+def as_if_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(devices, "block_size", lambda: 2**18)
+    with devices.settings():
+        yield
+
+
+@pytest.mark.parametrize("kind", REGIMES)
+def test_samplers_lower_for_cuda(as_if_on_a_gpu, kind):
+    p, n = REGIMES[kind]
+    sampler = sampler_for(p, n, 10**9, on_cpu=False)
+    assert type(sampler).__name__ == kind
+    assert lower_for_cuda(trials.draw_counts, sampler, np.uint64(1), 0, shape=(1, 64)).shape == (1, len(p), 64)
+
+
+def test_statistics_lower_for_cuda(as_if_on_a_gpu):
+    for bound in prepare(jt.Problem(P0, P1, 9, 9), RULES).values():
+        counts = dict.fromkeys(bound.samples, np.ones((1, 5, 64), np.int32))
+        assert lower_for_cuda(trials.score_counts, bound, counts).shape == (64,)
+
+
+def test_the_short_form_lowers_for_cuda(as_if_on_a_gpu):
+    p, n = REGIMES["Sparse"]
+    symbols = lower_for_cuda(trials.draw_symbols, sampler_for(p, n, 1), np.uint64(1), 0, shape=(1, 64), length=128)
+    bound = prepare(jt.Problem(p, p, n), {"h": jt.stats.hoeffding})["h"].shortened(128)
+    assert lower_for_cuda(trials.score_symbols, bound, {"x": symbols}, {"p0": p}, size=len(p)).shape == (64,)
+
+
+def test_the_accelerator_path_agrees_with_the_cpu_path(request):
+    def run():
+        return jt.evaluate(
+            jt.Problem(P0, P1, 20, 30), {"r": jt.stats.plugin_ratio}, jt.MonteCarlo(700_000), thresholds=0
+        )["r"]
+
+    expected = run()
+    request.getfixturevalue("as_if_on_a_gpu")
+    found = run()
+    assert found.miss.value == pytest.approx(expected.miss.value, abs=0.003)
+    np.testing.assert_allclose(found.moments, expected.moments, atol=0.003)
+
+
+SCRIPT = """
+import hashlib, jax, jaxtest as jt
+from jaxtest.engine import trials
+used, scores = set(), trials.Trials._block
+def block(self, first):
+    found = scores(self, first)
+    used.update(found["h"][0].devices())
+    return found
+trials.Trials._block = block
+problem = jt.Problem([0.2, 0.3, 0.5], [0.3, 0.3, 0.4], 500)
+result = jt.evaluate(problem, {"h": jt.stats.hoeffding}, jt.MonteCarlo(10**6))["h"]
+print(len(used), hashlib.sha256(b"".join(array.tobytes() for array in result.to_arrays().values())).hexdigest())
+"""
+
+
+def test_every_device_works_and_changes_nothing():
+    def run(count):
+        environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count)}
+        return subprocess.run(
+            [sys.executable, "-c", SCRIPT], env=environment, capture_output=True, check=True
+        ).stdout.split()
+
+    one, three = run(1), run(3)
+    assert (one[0], three[0]) == (b"1", b"3")
+    assert one[1] == three[1]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "method", [jt.MonteCarlo(10**6), jt.Exact(), jt.RareEvent(10**5)], ids=lambda m: type(m).__name__
+)
+def test_a_gpu_agrees_with_the_cpu_for_every_statistic(method):
+    def run():
+        return jt.evaluate(jt.Problem(P0, P1, 6, 4), RULES, method, thresholds=0.1)
+
+    found = run()
+    with jax.default_device(jax.devices("cpu")[0]):
+        expected = run()
+    for name in RULES:
+        for a, b in (found[name].false_alarm, expected[name].false_alarm), (found[name].miss, expected[name].miss):
+            assert np.abs(a.value - b.value) <= (a.high - a.low) + (b.high - b.low) + 1e-10, name
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", REGIMES)
+def test_a_gpu_agrees_with_the_cpu_in_every_regime(kind):
+    p, n = REGIMES[kind]
+
+    def run():
+        return jt.evaluate(jt.Problem(p, p, n), {"h": jt.stats.hoeffding}, jt.MonteCarlo(5 * 10**6))["h"]
+
+    found = run()
+    assert run().moments == found.moments
+    with jax.default_device(jax.devices("cpu")[0]):
+        mean, variance, _, _ = run().moments[0]
+    assert found.moments[0].mean == pytest.approx(mean, abs=6 * np.sqrt(2 * variance / 5e6))
+
+
+@pytest.mark.gpu
+def test_a_gpu_keeps_the_level_at_a_billion_samples():
+    threshold, rules = stats.chi2.isf(0.05, 4) / 2e9, {name: RULES[name] for name in ("hoeffding", "gutman")}
+    for result in jt.evaluate(jt.Problem(P0, P0, 1e9, 1e9), rules, jt.MonteCarlo(1e8), thresholds=threshold).values():
+        assert result.false_alarm.value == pytest.approx(0.05, abs=1.2e-4)
+    x = jt.sample_counts(jax.random.key(0), P0, 10**9, 10**6)
+    assert np.mean(jt.stats.hoeffding(x, P0) >= threshold) == pytest.approx(0.05, abs=1.2e-3)

@@ -5,6 +5,7 @@ At every step the basis is made orthogonal under each lane's fitted law w ∝ p0
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -12,28 +13,36 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxtest.mismatched.basis import EPSILON, Basis, orthogonalise
-from jaxtest.mismatched.lanes import Progress, Survey, descend
+from jaxtest.mismatched.lanes import Fits, Survey, descend, in_tiles, take, tile_width
 from jaxtest.mismatched.line_search import line_search
 from jaxtest.mismatched.newton import newton
-from jaxtest.mismatched.status import TOLERANCE, Status, is_at_optimum
+from jaxtest.mismatched.status import TOLERANCE, Status, is_at_optimum, is_resolved
 from jaxtest.numerics import log, log1p
 
 NEWTON_STEPS = 3000
 OTHER_STEPS = 20_000
+LARGEST_START = 1e3  # rebuilding f from larger coefficients would cost digits
 NEGLIGIBLE = -100.0  # the log of a probability too small to move any moment
 
 
-def fit_carefully(q: Array, basis: Basis, optimizer: Any) -> Progress:
-    """Fit each column of `q` [|A|, lanes]. The parameters come back as coefficients of `basis.plain`."""
-    d = len(basis.plain)
-    start = jnp.zeros((d + len(q), q.shape[1]))
-    if optimizer is None:
-        # A distant symbol of tiny probability can make the decrement look small, so Newton goes much further.
-        fits = descend(newton(), functools.partial(_survey, basis, q, EPSILON), start, NEWTON_STEPS)
-    else:
-        survey = functools.partial(_survey, basis, q, TOLERANCE)
-        fits = descend(_on_white_coefficients(optimizer, basis, q), survey, start, OTHER_STEPS)
-    return fits._replace(params=fits.params[:d])
+def fit_carefully(laws: Callable[[Array], Array], basis: Basis, optimizer: Any, fits: Fits, eligible: Array) -> Fits:
+    """`fits`, in coefficients of `basis.plain`, with the unfinished ones carried on. `laws(lanes)` gives their q."""
+    d, length = basis.plain.shape
+
+    def work(chosen: Array, fits: Fits, leave: Array) -> Fits:
+        q = laws(chosen)
+        if optimizer is None:
+            r = take(fits.params, chosen)
+            start = basis.plain.T @ jnp.where(jnp.abs(r).sum(axis=0) < LARGEST_START, r, 0)
+            # A distant symbol of tiny probability can make the decrement look small, so Newton goes further.
+            done = descend(newton(), functools.partial(_survey, basis, q, EPSILON), start, NEWTON_STEPS, leave)
+        else:
+            survey = functools.partial(_survey, basis, q, TOLERANCE)
+            start = jnp.zeros((length, len(chosen)))  # afresh, since the optimiser's state is not kept between sweeps
+            done = descend(_on_white_coefficients(optimizer, basis, q), survey, start, OTHER_STEPS, leave)
+        return done._replace(params=done.params[:d])
+
+    return in_tiles(fits, eligible, tile_width(len(eligible), d * length, most=48), work)
 
 
 def tilted(p0: Array, f: Array) -> tuple[Array, Array]:
@@ -80,11 +89,14 @@ def _survey(basis: Basis, q: Array, boundary_tolerance: float, params: Array) ->
     margin = (q * f).sum(axis=0) - jnp.where(p0 > 0, f, -jnp.inf).max(axis=0)
     infinite = (margin > 8 * basis.noise * jnp.abs(params[:d]).sum(axis=0)) & ((q > 0) & (p0 == 0)).any(axis=0)
 
-    status = jnp.where(finite, jnp.where(on_face, Status.UNATTAINED, Status.CONVERGED), Status.NOT_CONVERGED)
+    blurred = finite & ~is_resolved(value, params[:d], jnp.sqrt(((w - q) ** 2).sum(axis=0)))
+    status = jnp.where(finite & ~blurred, jnp.where(on_face, Status.UNATTAINED, Status.CONVERGED), Status.NOT_CONVERGED)
     status = jnp.where(infinite, Status.INFINITE, status).astype(jnp.int32)
-    verdict = Progress(params + jnp.where(optimal, direction, 0), value + decrement / 2, status)
+    verdict = Fits(
+        params + jnp.where(optimal, direction, 0), jnp.where(blurred, jnp.nan, value + decrement / 2), status
+    )
     extra = {"value": -value, "solve": solve, "search": lambda direction: line_search(log_w, direction[d:], f)}
-    return Survey(verdict, finite | infinite | jnp.isnan(value), gradient, extra)
+    return Survey(verdict, gradient, extra)
 
 
 def _on_white_coefficients(optimizer: Any, basis: Basis, q: Array) -> Any:

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxtest.checks import as_numbers, as_operand, check_one_alphabet, is_traced
 from jaxtest.features import check_size
 from jaxtest.mismatched.newton import is_newton
-from jaxtest.mismatched.solver import Solution, solve
+from jaxtest.mismatched.solver import Solution, in_float64, solve
 from jaxtest.numerics import finite_or_zero
 
 
@@ -37,8 +37,8 @@ def fit_mismatched(q: Any, p0: Any, features: Any, *, optimizer: Any = None) -> 
     The value has first derivatives in all three arrays, by the envelope theorem; `r` is held constant.
 
     >>> fit = fit_mismatched([0.1, 0.2, 0.7], [1 / 3, 1 / 3, 1 / 3], [[0, 1, 2]])
-    >>> print(f"{fit.value:.4f} {fit.r[0]:.4f} {Status(int(fit.status)).name}")
-    0.2948 1.0791 CONVERGED
+    >>> print(f"{fit.value:.4f} {fit.r[0]:.4f} {int(fit.status)}")
+    0.2948 1.0791 0
     """
     return _checked_fit("q", q, p0, features, optimizer)
 
@@ -62,8 +62,10 @@ def _checked_fit(name: str, weights: Any, p0: Any, features: Any, optimizer: Any
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise ValueError(f"optimizer must be an optax optimiser, such as optax.lbfgs(), not {optimizer!r:.80}")
     dtype = jnp.result_type(float)
-    with jax.enable_x64(True):
-        return _fit(*operands.values(), features, None if is_newton(optimizer) else optimizer, dtype)
+    # An eager `vmap` may hold a float64 NumPy array under a float32 label. The copy converts it while that still holds.
+    arrays = [jnp.copy(array) if is_traced(array) else array for array in (*operands.values(), features)]
+    with in_float64():
+        return _fit(*arrays, None if is_newton(optimizer) else optimizer, dtype)
 
 
 def _as_features(values: Any, size: int) -> Any:

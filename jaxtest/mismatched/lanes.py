@@ -1,77 +1,108 @@
 """Running an optimiser on many fits at once. Each fit is a lane: an index along the last axis of every array."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-Tree = TypeVar("Tree")
+from jaxtest.mismatched.status import Status
 
 
-class Progress(NamedTuple):
-    """What is known of each fit."""
+class Fits(NamedTuple):
+    """Where each fit stands."""
 
     params: Array  # [..., lanes]
     value: Array  # [lanes]
     status: Array  # [lanes]
 
+    @classmethod
+    def starting_at(cls, params: Array) -> "Fits":
+        """Fits that have yet to converge."""
+        lanes = params.shape[-1]
+        return cls(params, jnp.zeros(lanes), jnp.full(lanes, Status.NOT_CONVERGED, jnp.int32))
+
 
 class Survey(NamedTuple):
     """What the loss looks like around the present parameters."""
 
-    verdict: Progress  # the result if the fit were to stop here
-    finished: Array
+    verdict: Fits  # the result if the fit were to stop here
     gradient: Array
     extra: dict[str, Any]  # further arguments for the optimiser's update
 
 
-def descend(optimizer: Any, survey: Callable[[Array], Survey], params: Array, steps: int, leave: Any = 0) -> Progress:
-    """Step until all but `leave` lanes have finished, or `steps` have been taken. Finished lanes are frozen."""
+def descend(optimizer: Any, survey: Callable[[Array], Survey], params: Array, steps: int, leave: Array) -> Fits:
+    """Step until all but `leave` lanes have finished or failed, or `steps` times. Finished lanes are frozen."""
 
-    def unfinished(carry: tuple) -> Array:
-        count, active, *_ = carry
-        return (count < steps) & (active.sum() > leave)
+    def is_active(fits: Fits) -> Array:
+        return (fits.status == Status.NOT_CONVERGED) & ~jnp.isnan(fits.value)
 
-    def step(carry: tuple) -> tuple:
-        count, active, progress, state = carry
-        here = survey(progress.params)
-        updates, state = optimizer.update(here.gradient, state, progress.params, **here.extra)
-        moved = here.verdict._replace(params=jnp.where(here.finished, here.verdict.params, progress.params + updates))
-        progress = jax.tree.map(lambda new, old: jnp.where(active, new, old), moved, progress)
-        return count + 1, active & ~here.finished, progress, state
+    def unfinished(carry: tuple[Array, Fits, Any]) -> Array:
+        count, fits, _ = carry
+        return (count < steps) & (is_active(fits).sum() > leave)
 
-    lanes = params.shape[-1]
-    blank = Progress(params, jnp.zeros(lanes), jnp.zeros(lanes, jnp.int32))
-    return lax.while_loop(unfinished, step, (0, jnp.ones(lanes, bool), blank, optimizer.init(params)))[2]
+    def step(carry: tuple[Array, Fits, Any]) -> tuple[Array, Fits, Any]:
+        count, fits, state = carry
+        verdict, gradient, extra = survey(fits.params)
+        updates, state = optimizer.update(gradient, state, fits.params, **extra)
+        params = jnp.where(verdict.status == Status.NOT_CONVERGED, fits.params + updates, verdict.params)
+        fits = jax.tree.map(
+            lambda new, old: jnp.where(is_active(fits), new, old), verdict._replace(params=params), fits
+        )
+        return count + 1, fits, state
+
+    return lax.while_loop(unfinished, step, (jnp.int32(0), Fits.starting_at(params), optimizer.init(params)))[1]
 
 
-def revise(results: Tree, pending: Array, width: int, work: Callable[[Array], Tree]) -> Tree:
-    """`results` with the pending lanes replaced by `work(lanes)`, which is given `width` of their indices at a time.
+def in_tiles(fits: Fits, eligible: Array, width: int, work: Callable[[Array, Fits, Array], Fits]) -> Fits:
+    """Run `work(lanes, fits, leave)` on the eligible lanes that have not converged, `width` of them at a time.
 
-    Packing those lanes together makes the cost follow their number, not the size of the block.
+    A first sweep lets each tile leave its slowest third unfinished. A second packs those into tiles of their own,
+    so that a slow fit holds up only other slow fits.
     """
-    count = pending.sum(dtype=jnp.int32)
-    lanes = len(pending)
-    queue = lax.cond(
-        (count == 0) | (count == lanes),
-        lambda: jnp.arange(lanes, dtype=jnp.int32),
-        lambda: _positions(pending),
-    )
 
-    def tile(number: Array, results: Tree) -> Tree:
-        chosen = queue[jnp.minimum(number * width + jnp.arange(width, dtype=jnp.int32), count - 1)]
-        return jax.tree.map(lambda old, new: old.at[..., chosen].set(new), results, work(chosen))
+    def sweep(number: Array, fits: Fits) -> Fits:
+        pending = eligible & (fits.status == Status.NOT_CONVERGED)
+        count = pending.sum(dtype=jnp.int32)
+        leave = jnp.where((number == 0) & (count > width), width // 3, 0)
 
-    return lax.fori_loop(jnp.int32(0), (count + width - 1) // width, tile, results)
+        def run() -> Fits:
+            queue, place = _queue(pending, count)
+
+            def tile(index: Array, packed: Fits) -> Fits:
+                first = jnp.minimum(index * width, len(pending) - width)
+                chosen = take(queue, jnp.minimum(first + jnp.arange(width, dtype=jnp.int32), count - 1))
+                done = work(chosen, fits, leave)
+                return jax.tree.map(
+                    lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, -1), packed, done
+                )
+
+            packed = lax.fori_loop(jnp.int32(0), (count + width - 1) // width, tile, jax.tree.map(jnp.zeros_like, fits))
+            return jax.tree.map(lambda new, old: jnp.where(pending, take(new, place), old), packed, fits)
+
+        return lax.cond(count > 0, run, lambda: fits)
+
+    return lax.fori_loop(0, 2, sweep, fits)
 
 
-def _positions(pending: Array) -> Array:
-    """The indices of the pending lanes, followed by zeros."""
-    lanes = len(pending)
-    place = jnp.where(pending, jnp.cumsum(pending, dtype=jnp.int32) - 1, lanes)
-    return jnp.zeros(lanes, jnp.int32).at[place].set(jnp.arange(lanes, dtype=jnp.int32), mode="drop")
+def take(array: Array, lanes: Array) -> Array:
+    """The given lanes of `array`. Gathering single entries spares XLA from transposing the whole array."""
+    rows = array.reshape(-1, array.shape[-1])
+    index = jnp.arange(len(rows), dtype=jnp.int32)[:, None] * rows.shape[1] + lanes
+    entries = rows.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return entries.reshape(*array.shape[:-1], -1)
+
+
+def _queue(pending: Array, count: Array) -> tuple[Array, Array]:
+    """The indices of the pending lanes, and each pending lane's place among them."""
+    lanes = jnp.arange(len(pending), dtype=jnp.int32)
+
+    def pack() -> tuple[Array, Array]:
+        place = jnp.maximum(jnp.cumsum(pending, dtype=jnp.int32) - 1, 0)
+        return jnp.zeros_like(lanes).at[jnp.where(pending, place, len(lanes))].set(lanes, mode="drop"), place
+
+    return lax.cond(count == len(lanes), lambda: (lanes, lanes), pack)
 
 
 def tile_width(lanes: int, entries_per_lane: int, most: int) -> int:

@@ -17,6 +17,7 @@ class NewtonState(NamedTuple):
 
     value: Array
     step: Array
+    was_long: Array  # whether that step was longer than Newton's
 
 
 def newton() -> "optax.GradientTransformationExtraArgs":
@@ -49,7 +50,8 @@ def is_newton(optimizer: Any) -> bool:
 
 
 def _init(params: Array) -> NewtonState:
-    return NewtonState(jnp.full(params.shape[1:], jnp.inf, params.dtype), jnp.zeros_like(params))
+    shape = params.shape[1:]
+    return NewtonState(jnp.full(shape, jnp.inf, params.dtype), jnp.zeros_like(params), jnp.zeros(shape, bool))
 
 
 def _update(
@@ -64,11 +66,12 @@ def _update(
 ) -> tuple[Array, NewtonState]:
     direction = -solve(gradient)
     if search is not None:
-        step = search(direction) * direction
-        return step, NewtonState(value, step)
+        # A long step races towards a minimum at infinity, but overshoots in the other directions. A plain one mends that.
+        length = jnp.minimum(search(direction), jnp.where(state.was_long, 1, jnp.inf))
+        return length * direction, NewtonState(value, length * direction, length > 1)
     decrement = jnp.maximum(-(gradient * direction).sum(axis=0), 1e-30)
     excess = decrement / (1 + jnp.sqrt(decrement))
-    step = log1p(excess) / excess * direction
+    step = jnp.where(jnp.isfinite(decrement), log1p(excess) / excess * direction, 0)
     rose = ~(value <= state.value + 1e-9 * jnp.abs(state.value))
-    state = NewtonState(jnp.where(rose, state.value, value), jnp.where(rose, state.step / 3, step))
+    state = state._replace(value=jnp.where(rose, state.value, value), step=jnp.where(rose, state.step / 3, step))
     return jnp.where(rose, -2 * state.step, step), state

@@ -5,19 +5,22 @@ It vouches only for well-conditioned interior maxima, which are nearly all that 
 
 import functools
 import math
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 
 from jaxtest.mismatched.basis import Basis
-from jaxtest.mismatched.lanes import Progress, Survey, descend, revise, tile_width
+from jaxtest.mismatched.lanes import Fits, Survey, descend, in_tiles, take, tile_width
 from jaxtest.mismatched.newton import newton
-from jaxtest.mismatched.status import Status, is_at_optimum
+from jaxtest.mismatched.status import Status, is_at_optimum, is_resolved
 from jaxtest.numerics import horner, log1p
 
 STEPS = 12
 MOST_PRODUCTS = 2**24  # entries in the table of the features' pairwise products
+MOST_UNROLLED = 12  # features; past it, the elimination takes too long to compile
 LEAST_PIVOT = 1e-7  # relative to the second moment; under it, too few of the Hessian's digits are left
 
 
@@ -26,27 +29,23 @@ def is_affordable(d: int, size: int) -> bool:
     return math.comb(d + 2, 2) * size <= MOST_PRODUCTS
 
 
-def fit_quickly(q: Array, basis: Basis) -> Progress:
-    """Fit each column of `q` [|A|, lanes]. The parameters come back as coefficients of `basis.plain`."""
-    d, lanes = len(basis.white), q.shape[-1]
+def fit_quickly(target: Array, basis: Basis, eligible: Array) -> Fits:
+    """Fit the means `target` [d, lanes] of `basis.white`. The parameters come back as coefficients of `basis.plain`."""
+    d, lanes = target.shape
     white = basis.white[:, d:]
-    target = white @ (q - basis.p0[:, None])
     survey = functools.partial(_survey, white, _products(white, basis.p0), jnp.diag(basis.plain) == 0)
-    width = tile_width(lanes, len(q) + d * d, most=256)
 
-    def sweep(number: Array, fits: Progress) -> Progress:
-        # The first sweep moves on from a tile's slowest lanes, and the second packs them into tiles of their own.
-        def work(chosen: Array) -> Progress:
-            leave = jnp.where(number == 0, width // 8, 0)
-            return descend(newton(), functools.partial(survey, target[:, chosen]), fits.params[:, chosen], STEPS, leave)
+    def work(chosen: Array, fits: Fits, leave: Array) -> Fits:
+        start = take(fits.params, chosen)
+        return descend(newton(), functools.partial(survey, take(target, chosen)), start, STEPS, leave)
 
-        return revise(fits, fits.status == Status.NOT_CONVERGED, width, work)
-
-    # At r = 0 the loss is 0 and the Hessian is the identity, so the first step needs no survey.
-    start, _ = newton().update(-target, newton().init(target), value=jnp.zeros(lanes), solve=lambda gradient: gradient)
-    fits = Progress(start, jnp.zeros(lanes), jnp.full(lanes, Status.NOT_CONVERGED, jnp.int32))
-    fits = lax.fori_loop(0, 2, sweep, fits)
-    return fits._replace(params=basis.white[:, :d].T @ fits.params)
+    # To first order the fit is w = p0 (1 + z). Starting from the nearest f to log(1 + z) ≈ z / (1 + z/2) saves a step.
+    z = sum(white[i, :, None] * target[i] for i in range(d)) if d <= MOST_UNROLLED else white.T @ target
+    start = (basis.p0 * white) @ (z / (1 + jnp.maximum(z, -1) / 2))
+    width = tile_width(lanes, len(basis.p0) + d * d, most=224)  # rows a power of two long would collide in the cache
+    r, value, status = in_tiles(Fits.starting_at(start), eligible, width, work)
+    r = basis.white[:, :d].T @ r
+    return Fits(r, value, jnp.where(is_resolved(value, r, 1.0), status, jnp.int32(Status.NOT_CONVERGED)))
 
 
 def _products(white: Array, p0: Array) -> Array:
@@ -60,34 +59,56 @@ def _survey(white: Array, products: Array, absent: Array, target: Array, r: Arra
     d = len(white)
     # Working with exp(f) - 1, and the moments' change from those of p0, keeps values near 1e-10 accurate.
     change = products @ _expm1(white.T @ r)
-    at_p0 = products[d + 1 :].sum(axis=1, keepdims=True)
+    at_p0 = products[d + 1 :].sum(axis=1) + jnp.diag(absent)[np.triu_indices(d)]
     scale = 1 / (1 + change[0])
-    mean, second = change[1 : d + 1] * scale, (change[d + 1 :] + at_p0) * scale
-    pair = np.zeros((d, d), int)
-    pair[np.triu_indices(d)] = np.arange(len(second))
-    hessian = second[np.maximum(pair, pair.T)] - mean[:, None] * mean + jnp.diag(absent)[..., None]
-    floor = LEAST_PIVOT * (1 + second[np.diag(pair)])
+    mean, second = change[1 : d + 1] * scale, (change[d + 1 :] + at_p0[:, None]) * scale
+    solve = _solver(mean, second)
     value = (r * target).sum(axis=0) - log1p(change[0])
     gradient = mean - target
-    direction = -_solve(hessian, floor, gradient)
+    direction = -solve(gradient)
     decrement = -(gradient * direction).sum(axis=0)
     reach = (jnp.abs(direction) * jnp.ptp(white, axis=1, keepdims=True)).sum(axis=0)
-    done = is_at_optimum(value, decrement, reach)
-    status = jnp.where(done, jnp.int32(Status.CONVERGED), jnp.int32(Status.NOT_CONVERGED))
-    verdict = Progress(r + direction, value + decrement / 2, status)
-    return Survey(verdict, done, gradient, {"value": -value, "solve": functools.partial(_solve, hessian, floor)})
+    status = jnp.where(is_at_optimum(value, decrement, reach), Status.CONVERGED, Status.NOT_CONVERGED)
+    # After an overshoot the decrement may be NaN, but the optimiser can still step back.
+    verdict = Fits(r + direction, jnp.nan_to_num(value + decrement / 2), status.astype(jnp.int32))
+    return Survey(verdict, gradient, {"value": -value, "solve": solve})
 
 
 def _expm1(f: Array) -> Array:
-    """exp(f) - 1, in two thirds of the time of XLA's own."""
-    return jnp.where(jnp.abs(f) < 1 / 32, f * horner(f, [1 / math.factorial(k) for k in range(1, 9)]), jnp.exp(f) - 1)
+    """exp(f) - 1 as 2^k (exp(x) - 1) + 2^k - 1 with |x| < 0.35, in a third of the time of XLA's own."""
+    f = jnp.clip(f, -700, 700)
+    k = jnp.round(f / math.log(2))
+    x = f - k * math.log(2)
+    power = lax.bitcast_convert_type(lax.bitcast_convert_type(k + (2.0**52 + 1023), jnp.int64) << 52, jnp.float64)
+    return power * (x * horner(x, [1 / math.factorial(j) for j in range(1, 14)])) + (power - 1)
 
 
-def _solve(hessian: Array, floor: Array, vector: Array) -> Array:
-    """H⁻¹v for each lane by Gauss-Jordan elimination, or NaN where a pivot is under its floor."""
-    system = jnp.concatenate([hessian, vector[:, None]], axis=1)
-    for k in range(len(hessian)):
-        column, rest = system[:, :1], system[:, 1:]
-        row = rest[k] * jnp.where(column[k] > floor[k], 1 / column[k], jnp.nan)
-        system = jnp.where(jnp.arange(len(hessian))[:, None, None] == k, row, rest - column * row)
-    return system[:, 0]
+def _solver(mean: Array, second: Array) -> Callable[[Array], Array]:
+    """Multiplication by the inverse of each lane's covariance, given its first moments and its upper triangle of second.
+
+    The result is NaN where a pivot is too small to trust.
+    """
+    d = len(mean)
+    pair = np.zeros((d, d), int)
+    pair[np.triu_indices(d)] = np.arange(len(second))
+    floor = [LEAST_PIVOT * (1 + second[pair[k, k]]) for k in range(d)]
+    if d > MOST_UNROLLED:
+        lower = jnp.linalg.cholesky((second[pair] - mean[:, None] * mean).T, symmetrize_input=False)
+        sound = (jnp.diagonal(lower, axis1=1, axis2=2).T ** 2 > jnp.stack(floor)).all(axis=0)
+        return lambda vector: jnp.where(sound, cho_solve((lower, True), vector.T[..., None])[..., 0].T, jnp.nan)
+
+    # Cholesky's method entry by entry, each a loop over lanes. XLA never repeats a division, so each is stored once.
+    upper: dict[tuple[int, int], Array] = {}
+    for k, j in zip(*np.triu_indices(d), strict=True):
+        rest = second[pair[k, j]] - mean[k] * mean[j] - sum(upper[i, k] * upper[i, j] for i in range(k))
+        upper[k, j] = jnp.sqrt(jnp.where(rest > floor[k], rest, jnp.nan)) if j == k else rest / upper[k, k]
+
+    def solve(vector: Array) -> Array:
+        x = list(vector)
+        for k in range(d):
+            x[k] = (x[k] - sum(upper[i, k] * x[i] for i in range(k))) / upper[k, k]
+        for k in reversed(range(d)):
+            x[k] = (x[k] - sum(upper[k, j] * x[j] for j in range(k + 1, d))) / upper[k, k]
+        return jnp.stack(x)
+
+    return solve

@@ -1,15 +1,17 @@
 """The fit of a block of trials, in float64 whatever JAX's setting, and how `vmap` makes a block of single trials."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtest.mismatched.basis import basis_of
+from jaxtest.mismatched.basis import Basis, basis_of
 from jaxtest.mismatched.careful import fit_carefully, tilted
-from jaxtest.mismatched.lanes import Progress, revise, tile_width
+from jaxtest.mismatched.lanes import Fits, take
 from jaxtest.mismatched.quick import fit_quickly, is_affordable
 from jaxtest.mismatched.status import Status
 
@@ -25,13 +27,24 @@ class Solution(NamedTuple):
     misfit: Array  # q - w; the gradient in the features is its outer product with r
 
 
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """The settings under which the fit is traced, also within a caller's float32 `jit`.
+
+    The caller's transformations never see inside it, because the fit has its own rules for `vmap` and `grad`.
+    Only lowering happens under the caller's settings, and that of `argmax` then fails, so the fit uses none.
+    """
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
 def solve(weights: Array, p0: Array, features: Array, optimizer: Any, dtype: Any) -> Solution:
     """Fit one trial, with q proportional to `weights`. Under `vmap`, trials that share p0 and features share work."""
 
     @jax.custom_batching.custom_vmap
     def grouped(weights: Array, p0: Array, features: Array) -> Solution:
         """Shapes are [groups, trials, |A|], [groups, |A|] and [groups, d, |A|]."""
-        with jax.enable_x64(True):
+        with in_float64():
             return _solve_groups(weights, p0, features, optimizer, dtype)
 
     @grouped.def_vmap
@@ -42,7 +55,7 @@ def solve(weights: Array, p0: Array, features: Array, optimizer: Any, dtype: Any
         def split(array: Array, axis: int, length: int) -> Array:
             return jnp.moveaxis(array.reshape(*array.shape[:axis], size, length, *array.shape[axis + 1 :]), axis, 0)
 
-        with jax.enable_x64(True):
+        with in_float64():
             full = [arg if has else jax.lax.broadcast(arg, (size,)) for arg, has in zip(args, batched, strict=True)]
             axis = 0 if any(batched[1:]) else 1
             shared = [merge(arg, 0) for arg in full[1:]] if axis == 0 else args[1:]
@@ -50,7 +63,7 @@ def solve(weights: Array, p0: Array, features: Array, optimizer: Any, dtype: Any
             solution = jax.tree.map(lambda array: split(array, axis, full[0].shape[1 + axis]), solution)
         return solution, jax.tree.map(lambda _: True, solution)
 
-    with jax.enable_x64(True):
+    with in_float64():
         return jax.tree.map(lambda array: array[0, 0], grouped(weights[None, None], p0[None], features[None]))
 
 
@@ -60,55 +73,57 @@ def _solve_groups(weights: Array, p0: Array, features: Array, optimizer: Any, dt
     def solve_group(group: tuple[Array, ...]) -> Solution:
         return _solve_block(*group, optimizer, dtype)
 
+    if weights.shape[1] == 0:
+        return jax.tree.map(lambda array: array[:, :0], _solve_groups(p0[:, None], p0, features, optimizer, dtype))
     if len(weights) == 1:
         return jax.tree.map(lambda array: array[None], solve_group((weights[0], p0[0], features[0])))
     return jax.lax.map(solve_group, (weights, p0, features))
 
 
 def _solve_block(weights: Array, p0: Array, features: Array, optimizer: Any, dtype: Any) -> Solution:
-    (q, total), (p0, p0_total) = _normalise(weights.T), _normalise(p0)
-    basis = basis_of(p0, features)
-    (d, size), lanes = features.shape, len(weights)
-    valid = jnp.isfinite(total + p0_total) & jnp.isfinite(features).all()
-    if optimizer is None and is_affordable(d, size):
-        fits = fit_quickly(q, basis)
-    else:
-        fits = Progress(jnp.zeros((d, lanes)), jnp.zeros(lanes), jnp.full(lanes, Status.NOT_CONVERGED, jnp.int32))
+    d, size = features.shape
+    weights, p0 = _nonnegative(weights.T), _nonnegative(p0)
+    p0_total = p0.sum()
+    basis = basis_of(p0 / p0_total, features)
+    # One product gives all that the usual trial needs of its counts.
+    sums = jnp.vstack([jnp.ones(size), basis.white[:, d:]]) @ weights
+    total = sums[0]
+    valid = (total * p0_total > 0) & jnp.isfinite(total * p0_total) & jnp.isfinite(features).all()
     # Mass off the support can move a function that is constant on it, and then its multiples have no bound.
-    strays = jax.lax.cond(
+    strays = valid & jax.lax.cond(
         (p0 == 0).any(),
-        lambda: (jnp.abs(basis.stray @ q) > 4 * basis.leverage @ q).any(axis=0),
-        lambda: jnp.zeros(lanes, bool),
+        lambda: (jnp.abs(basis.stray @ weights) > 4 * basis.leverage @ weights).any(axis=0),
+        lambda: jnp.zeros_like(valid),
     )
-    status = jnp.where(valid, jnp.where(strays, Status.INFINITE, fits.status), Status.NOT_CONVERGED)
-    r, value, status = revise(
-        fits._replace(status=status.astype(jnp.int32)),
-        valid & (status == Status.NOT_CONVERGED),
-        tile_width(lanes, d * (d + size), most=32),
-        lambda chosen: fit_carefully(_normalise(weights[chosen].T)[0], basis, optimizer),
-    )
+    eligible = valid & ~strays
+    if optimizer is None and is_affordable(d, size):
+        fits = fit_quickly(sums[1:] / total, basis, eligible)
+    else:
+        fits = Fits.starting_at(jnp.zeros_like(sums[1:]))
+    fits = fit_carefully(lambda lanes: take(weights, lanes) / take(total, lanes), basis, optimizer, fits, eligible)
+    fits = fits._replace(status=jnp.where(strays, jnp.int32(Status.INFINITE), fits.status))
+    return _report(fits, basis, weights / total, total, p0_total, dtype)
 
-    f = basis.plain[:, d:].T @ r
-    ratio = jnp.exp(tilted(p0[:, None], f)[0])
-    misfit = q - jnp.where(p0[:, None] > 0, p0[:, None] * ratio, 0)
 
-    def report(finite: Array, if_infinite: float) -> Array:
-        otherwise = jnp.where(status == Status.INFINITE, if_infinite, jnp.nan)
-        return jnp.where(status <= Status.UNATTAINED, finite, otherwise).T.astype(dtype)
+def _report(fits: Fits, basis: Basis, q: Array, total: Array, p0_total: Array, dtype: Any) -> Solution:
+    """Results with the trials first, in the user's basis and float type, and with no number from a failed fit."""
+    f, p0 = basis.plain[:, len(fits.params) :].T @ fits.params, basis.p0[:, None]
+    ratio = jnp.exp(tilted(p0, f)[0])
+
+    def by_status(finite: Array, if_infinite: float) -> Array:
+        otherwise = jnp.where(fits.status == Status.INFINITE, if_infinite, jnp.nan)
+        return jnp.where(fits.status <= Status.UNATTAINED, finite, otherwise).T.astype(dtype)
 
     return Solution(
-        value=report(jnp.maximum(value, 0), jnp.inf),
-        r=report(basis.to_user.T @ r, 0),
-        status=status,
-        slope_q=report((f - (q * f).sum(axis=0)) / total, 0),
-        slope_p0=report((1 - ratio) / p0_total, 0),
-        misfit=report(misfit, 0),
+        value=by_status(jnp.maximum(fits.value, 0), jnp.inf),
+        r=by_status(basis.to_user.T @ fits.params, 0),
+        status=fits.status,
+        slope_q=by_status((f - (q * f).sum(axis=0)) / total, 0),
+        slope_p0=by_status((1 - ratio) / p0_total, 0),
+        misfit=by_status(q - jnp.where(p0 > 0, p0 * ratio, 0), 0),
     )
 
 
-def _normalise(weights: Array) -> tuple[Array, Array]:
-    """The laws in proportion to `weights` [|A|, ...] and their totals; NaN where the weights make no law."""
-    weights = weights.astype(jnp.float64)
-    total = jnp.where(weights < 0, jnp.nan, weights).sum(axis=0)
-    total = jnp.where(total > 0, total, jnp.nan)
-    return weights / total, total
+def _nonnegative(weights: Array) -> Array:
+    """`weights` in float64, with NaN for a negative one: under `jit`, nothing can be raised."""
+    return jnp.where(weights < 0, jnp.nan, weights.astype(jnp.float64))

@@ -5,6 +5,8 @@ import enum
 import jax.numpy as jnp
 from jax import Array
 
+from jaxtest.mismatched.basis import EPSILON
+
 # Far enough under the engine's tolerance for ties that types with equal values stay tied.
 TOLERANCE = 1e-12
 
@@ -29,4 +31,13 @@ def is_at_optimum(value: Array, decrement: Array, reach: Array) -> Array:
     The step turns the fitted law w into w (1 + u), which has exactly q's moments. For reach < 1 that is a law,
     so a maximum exists, and the quadratic model misses it by at most about decrement * reach / 6.
     """
-    return (reach < 0.5) & (decrement * reach <= TOLERANCE * jnp.maximum(value, 1e-30))
+    return (reach < 0.5) & (decrement * reach / 6 <= TOLERANCE * jnp.maximum(value, 1e-30))
+
+
+def is_resolved(value: Array, r: Array, misfit: Array | float) -> Array:
+    """Whether float64 features fix the value to 3 digits, given coefficients `r` [d, lanes] of an orthonormal basis.
+
+    Rounding moves f = r · features by about ε|r| at each symbol, and the value by that times `misfit`, the length
+    of q - w. It matters only if the data sit in a small corner of the alphabet, where smooth features look alike.
+    """
+    return EPSILON * jnp.sqrt((r * r).sum(axis=0)) * misfit <= 1e-3 * jnp.abs(value) + 1e-18

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,13 +16,13 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln
 
-from jaxtest.numerics import deviance, log, log_gamma_remainder
+from jaxtest.numerics import deviance, log, log_gamma_remainder, log_ratio
 from jaxtest.problem import Problem
 
-Counts = dict[str, Array]
+Positions = dict[str, "Position"]
 
-# Up to this sample size log n! - Σ log c! + Σ c log p cancels to within 1e-10, and a table lookup is fastest.
-TABLE_SIZE = 2**14
+# From this sample size on, log n! - Σ log c! + Σ c log p would cancel to an error of 1e-10 or more.
+LONG = 2**14
 # Stands for log 0, so that a count of 0 times it is 0.
 LOG_ZERO = -1e290
 
@@ -53,6 +54,13 @@ def _multisets(ranks: np.ndarray, length: int, largest: int) -> np.ndarray:
     return np.stack([ranks, *reversed(digits)])
 
 
+class Position(NamedTuple):
+    """Where each lane is among one sample's types: counts [|A|, lanes], and log n! / Π c! [lanes]."""
+
+    counts: Any
+    log_ways: Any
+
+
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Walk:
@@ -61,40 +69,43 @@ class Walk:
     size: np.ndarray
     following: np.ndarray  # [|A|]: the next symbol that can occur, cyclically
     first: np.ndarray  # the first symbol that can occur
-    laws: np.ndarray  # [hypotheses, |A|, 1]: log p if tabulated, else n p
-    tabulated: bool = dataclasses.field(metadata={"static": True})
+    laws: np.ndarray  # [hypotheses, |A|]: n p for a long sample, else log p
+    long: bool = dataclasses.field(metadata={"static": True})
 
-    def log_probability(self, counts: Array) -> Array:
-        """The multinomial log-probabilities [hypotheses, lanes] of counts [|A|, lanes]."""
-        if not self.tabulated:
-            size = self.size.astype(float)
-            return log_poisson(counts.astype(float), self.laws).sum(axis=1) - log_poisson(size, size)
-        log_factorial = jnp.asarray(gammaln(np.arange(TABLE_SIZE) + 1.0))
-        ways = log_factorial[self.size] - log_factorial.at[counts].get(mode="promise_in_bounds").sum(axis=0)
-        value = ways + jnp.stack([(counts * law).sum(axis=0) for law in self.laws])
-        return jnp.where(value < LOG_ZERO / 2, -jnp.inf, value)
+    def log_probability(self, position: Position) -> Array:
+        """The multinomial log-probabilities [hypotheses, lanes]."""
+        counts = position.counts.astype(float)
+        if self.long:
+            terms = log_poisson(counts, self.laws[..., None])
+            return jnp.einsum("a,hal->hl", jnp.ones(len(counts)), terms) - log_poisson(self.size, self.size)
+        # A short sum fuses with its neighbours when it is written out.
+        linear = self.laws @ counts if len(counts) > 8 else sum(map(jnp.outer, self.laws.T, counts))
+        return jnp.where(linear < LOG_ZERO / 2, -jnp.inf, position.log_ways + linear)
 
-    def step(self, counts: Array) -> tuple[Array, Array]:
+    def step(self, position: Position) -> tuple[Position, Array]:
         """The next types, and whether each lane went from the last type back to the first.
 
         One of the lowest symbol present moves up, and the rest of it moves down to the first symbol
         (Nijenhuis and Wilf's NEXCOM).
         """
+        counts = position.counts
         symbols = jnp.arange(len(counts), dtype=jnp.int32)[:, None]
         lowest = jnp.where(counts > 0, symbols, len(counts)).min(axis=0)
-        emptied = jnp.where(symbols == lowest, counts, 0)
-        raised = self.following.at[lowest].get(mode="promise_in_bounds")
-        rest = jnp.where(symbols == self.first, emptied.sum(axis=0, dtype=jnp.int32) - 1, 0)
-        return counts - emptied + (symbols == raised) + rest, raised == self.first
+        raised = self.following.at[lowest].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        moved, joined = (jnp.where(symbols == at, counts, 0).sum(axis=0, dtype=jnp.int32) for at in (lowest, raised))
+        counts = jnp.where(symbols == lowest, 0, counts) + (symbols == raised) + (symbols == self.first) * (moved - 1)
+        wrapped, above, below = raised == self.first, moved.astype(float), joined + 1.0
+        log_ways = jnp.where(wrapped, 0, position.log_ways + log_ratio(above, below, above - below))
+        return Position(counts, log_ways), wrapped
 
 
-def step(walks: dict[str, Walk], counts: Counts) -> tuple[Array, Counts]:
-    """The log-probabilities [2, lanes] of `counts`, and the next counts. The samples turn like an odometer."""
+def step(walks: dict[str, Walk], positions: Positions) -> tuple[Array, Positions]:
+    """The log-probabilities [2, lanes] at `positions`, and the next ones. The samples turn like an odometer."""
     log_probability, carry, following = jnp.zeros((2, 1)), jnp.array(True), {}
-    for sample in sorted(walks):
-        log_probability += walks[sample].log_probability(counts[sample])
-        stepped, wrapped = walks[sample].step(counts[sample])
-        following[sample], carry = jnp.where(carry, stepped, counts[sample]), carry & wrapped
+    for sample, position in sorted(positions.items()):
+        log_probability += walks[sample].log_probability(position)
+        stepped, wrapped = walks[sample].step(position)
+        following[sample], carry = jax.tree.map(functools.partial(jnp.where, carry), stepped, position), carry & wrapped
     return log_probability, following
 
 
@@ -123,10 +134,13 @@ class _Sample:
     def walk(self) -> Walk:
         following = np.zeros(self.laws.shape[1], np.int32)
         following[self.support] = np.roll(self.support, -1)
-        tabulated = self.size < TABLE_SIZE
-        logs = np.log(self.laws, out=np.full(self.laws.shape, LOG_ZERO), where=self.laws > 0)
-        laws = (logs if tabulated else self.size * self.laws)[..., None]
-        return Walk(np.asarray(self.size), following, np.asarray(self.support[0], np.int32), laws, tabulated)
+        long = self.size >= LONG
+        laws = (
+            self.size * self.laws
+            if long
+            else np.log(self.laws, out=np.full(self.laws.shape, LOG_ZERO), where=self.laws > 0)
+        )
+        return Walk(np.asarray(float(self.size)), following, np.asarray(self.support[0], np.int32), laws, long)
 
 
 class Types:
@@ -135,6 +149,8 @@ class Types:
     def __init__(self, problem: Problem, samples: Iterable[str]) -> None:
         self._samples = {name: _Sample(*sample_laws(problem, name)) for name in sorted(samples)}
         self.log_count = sum(sample.log_count for sample in self._samples.values())
+        # No possible type is less likely than this.
+        self.log_least = sum(s.size * math.log(s.laws[s.laws > 0].min()) for s in self._samples.values())
 
     @property
     def count(self) -> int:
@@ -148,6 +164,13 @@ class Types:
             ranks, own = np.divmod(ranks, sample.count)
             counts[name] = sample.at(own)
         return counts
+
+    def positions(self, ranks: np.ndarray) -> Positions:
+        """Lanes that start at these ranks."""
+        return {
+            name: Position(counts, gammaln(self._samples[name].size + 1) - gammaln(counts + 1).sum(axis=0))
+            for name, counts in self.at(ranks).items()
+        }
 
     def walks(self) -> dict[str, Walk]:
         """The first argument of `step`."""

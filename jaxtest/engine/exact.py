@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -12,16 +13,15 @@ from jax import Array, lax
 from jaxtest.checks import MAX_TRIALS, as_count
 from jaxtest.engine.binding import Bound
 from jaxtest.engine.devices import kernel
-from jaxtest.engine.enumeration import Counts, Types, Walk, sample_laws, step
+from jaxtest.engine.enumeration import Positions, Types, Walk, sample_laws, step
 from jaxtest.engine.job import Job
 from jaxtest.engine.scoring import lanes_for, refuse_nan, scores
 from jaxtest.engine.thresholds import cut, spread_of
-from jaxtest.engine.weighted import Grid, Summary, Tally, merge, moments
+from jaxtest.engine.weighted import SHALLOW, Grid, Running, Summary, Tally, merge, moments
 from jaxtest.problem import Problem
 from jaxtest.results import Curve, Estimate, Result
 
 MAX_DISTINCT = 2**21  # up to about this many distinct values, each is kept
-BINS = 2**14  # past it, they are kept in this many bins
 STEPS = 128  # types that a lane walks through in one unit of work
 PILOT_BLOCKS = 8
 CELLS_PER_TYPE = 64  # a type with more counts than this is charged to the budget as several
@@ -83,27 +83,28 @@ def _written(log_count: float) -> str:
     return f"{math.exp(log_count):,.0f}" if exponent < 10 else f"{10**fraction:.2f}e{exponent:.0f}"
 
 
-@kernel
-def _advance(bound: Bound, walks: dict[str, Walk], counts: Counts) -> tuple[Counts, tuple[Array, Array]]:
-    """The next counts, with the values [lanes] and log-probabilities [2, lanes] of these."""
-    log_probability, following = step(walks, counts)
-    return following, (bound.score(counts), log_probability)
+def _visit(bound: Bound, walks: dict[str, Walk], positions: Positions) -> tuple[Positions, tuple[Array, Array]]:
+    """The next positions, with the values [lanes] and log-probabilities [2, lanes] at these."""
+    log_probability, following = step(walks, positions)
+    return following, (bound.score({name: at.counts for name, at in positions.items()}), log_probability)
 
 
-@kernel
+_advance = kernel(_visit)
+
+
+@functools.partial(kernel, static_argnames="shallow")
 def _walk_into_bins(
-    bound: Bound, walks: dict[str, Walk], counts: Counts, left: Array, grid: Grid
-) -> tuple[Tally, Summary, Array]:
-    """One unit's tally and summary, and whether it met a NaN. Each lane has `left` types before the end."""
+    bound: Bound, walks: dict[str, Walk], starts: Positions, left: Array, grid: Grid, shallow: bool
+) -> tuple[Tally, Summary]:
+    """One unit's tally and summary. Each lane has `left` types before the end."""
 
-    def advance(counts: Counts, taken: Array) -> tuple[Counts, tuple[Array, ...]]:
-        log_probability, following = step(walks, counts)
-        return following, (bound.score(counts), *jnp.where(taken < left, log_probability, -jnp.inf))
+    def advance(taken: Array, carry: tuple[Positions, Running]) -> tuple[Positions, Running]:
+        following, (values, log_probability) = _visit(bound, walks, carry[0])
+        return following, carry[1].add(grid, values, jnp.where(taken < left, log_probability, -jnp.inf))
 
-    values, *rows = (rows.ravel() for rows in lax.scan(advance, counts, jnp.arange(STEPS))[1])
-    log_probability = jnp.stack(rows)
-    tally = Tally.of(values, log_probability, grid.locate(values, BINS), BINS + len(grid.cuts))
-    return tally, Summary.of(values, log_probability), (jnp.isnan(values) & (log_probability > -jnp.inf)).any()
+    return lax.fori_loop(0, STEPS, advance, (starts, Running.start(grid, 2, len(left), shallow=shallow)))[1].finish(
+        grid
+    )
 
 
 def _distinct(tally: Tally, kind: str) -> Tally:
@@ -144,9 +145,9 @@ class _Enumeration:
         """The distinct values of one unit, sorted on the host, which is many times faster at it than XLA."""
         steps = min(STEPS, -(-self.count // self.lanes) - unit * STEPS)
         starts = self.starts(unit, steps)
-        counts, blocks = self.types.at(starts), []
+        positions, blocks = self.types.positions(starts), []
         for _ in range(steps):
-            counts, block = _advance(self.bound, self.walks, counts)
+            positions, block = _advance(self.bound, self.walks, positions)
             blocks.append(block)
         values, log_probability = (np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True))
         ranks = (starts + np.arange(steps)[:, None]).ravel()
@@ -163,20 +164,20 @@ class _Enumeration:
         tally = self.job.fold(
             f"values{self.stage}", self.units, self.values_in, interleave, Tally.empty(2, 0), self.span
         )
-        return tally, Summary.of(tally.low, tally.log_mass), spread_of(*tally.quantiles())
+        return tally, Summary.of(tally), spread_of(*tally.quantiles())
 
     def binned(self) -> tuple[Tally, Summary, float]:
         """The values in bins, unless the bins mix values of which there seem to be few enough to keep."""
         null, alternative, anywhere = self.pilot()
         spread = spread_of(null, alternative)
         cuts = np.zeros(0) if self.job.thresholds is None else cut(self.job.thresholds, spread)
-        grid = Grid.fit([null, alternative, anywhere], cuts, BINS)
+        grid = Grid.fit([null, alternative], [anywhere], cuts)
         tally, summary = self.job.fold(
             f"bins{self.stage}",
             self.units,
             functools.partial(self.bins_in, grid),
             merge,
-            (Tally.empty(2, BINS + len(grid.cuts)), Summary.empty(2)),
+            (Tally.empty(2, grid.size), Summary.empty(2)),
             self.span,
         )
         tally = tally.occupied()
@@ -186,11 +187,14 @@ class _Enumeration:
         return self.every_value() if few and not tally.tied(spread).all() else (tally, summary, spread)
 
     def bins_in(self, grid: Grid, unit: int) -> tuple[Tally, Summary]:
-        starts = self.starts(unit, STEPS)
-        tally, summary, nan = _walk_into_bins(self.bound, self.walks, self.types.at(starts), self.count - starts, grid)
-        if nan:
-            self.values_in(unit)  # finds the counts, and raises
-        return Tally(*map(np.asarray, tally)), Summary(*map(np.asarray, summary))
+        starts, shallow = self.starts(unit, STEPS), self.types.log_least > SHALLOW
+        positions = self.types.positions(starts)
+        tally, summary = jax.device_get(
+            _walk_into_bins(self.bound, self.walks, positions, self.count - starts, grid, shallow)
+        )
+        if tally.log_mass[:, -1].max() > -np.inf:
+            self.values_in(unit)  # finds the counts behind the NaN, and raises
+        return tally, summary
 
     def pilot(self) -> list[np.ndarray]:
         """Sorted values of draws under each hypothesis, and of types taken uniformly. They only shape the bins."""

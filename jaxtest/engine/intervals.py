@@ -59,7 +59,7 @@ def falling_tail(tail: Side, rest: Side, confidence: float) -> Estimate:
     trusted threshold.
     """
     alpha, log_total = 1 - confidence, np.logaddexp(tail.log_sum, rest.log_sum)
-    log_value, trusted = tail.log_sum - log_total, tail.trusted() & rest.trusted()
+    log_value, trusted = np.minimum.accumulate(tail.log_sum - log_total), tail.trusted() & rest.trusted()
     logit = np.where(trusted, tail.log_sum - rest.log_sum, 0)
     reach = ndtri(1 - alpha / 2) * np.sqrt(tail.variance() + rest.variance())
     # Either side may have missed one more weight like its heaviest (Fay and Feuer, 1997).

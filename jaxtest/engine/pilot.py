@@ -180,35 +180,52 @@ def _with_floors(proposal: Proposal, shares: np.ndarray) -> np.ndarray:
     return mixed
 
 
-def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.ndarray) -> np.ndarray:
-    """Move the shares towards the least sum of log variances, over the goals and `levels`. Returns the heights seen."""
+class Fit(NamedTuple):
+    """A proposal, with the statistic's values and the log weights of the pilot's last draws."""
+
+    proposal: Proposal
+    values: np.ndarray
+    log_weights: np.ndarray
+
+    def thresholds(self, levels: tuple[float, ...]) -> np.ndarray:
+        """Roughly where the upper tail has these probabilities."""
+        order = np.argsort(-self.values, kind="stable")
+        tails = np.logaddexp.accumulate(self.log_weights[order])
+        return self.values[order][np.searchsorted(tails, np.log(levels) + tails[-1])]
+
+
+def _pulls(log_terms: np.ndarray, ranks: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    """Each draw's share in the second moment of every tail that holds it, added up by the tails' `votes`.
+
+    A draw is in the first `ranks` of the nested tails.
+    """
+    moments = np.full(len(votes) + 1, -np.inf)
+    np.logaddexp.at(moments, ranks, log_terms)
+    moments = np.logaddexp.accumulate(moments[:0:-1])[::-1]
+    log_votes = np.where(moments > -np.inf, np.log(votes) - moments, -np.inf)
+    return np.exp(log_terms + np.append(-np.inf, np.logaddexp.accumulate(log_votes))[ranks])
+
+
+def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.ndarray) -> Fit:
+    """Move the shares towards the least sum of log variances, over the goals and, with fewer votes, `levels`."""
     cells, log_excess = proposal.sample(seed, trials)
-    heights, log_mixture = tail.heights(cells, log_excess), proposal.log_mixture(cells)
-    ratios = np.exp(proposal.log_ratios(cells) - log_mixture, dtype=np.float32, casting="same_kind")
+    heights, (log_mixture, ratios) = tail.heights(cells, log_excess), proposal.density(cells, parts=True)
+    log_weights, possible = log_excess - log_mixture, log_excess > -np.inf
     levels = levels if len(levels) else np.quantile(heights, np.linspace(0.5, 0.99, 16), method="lower")
-    log_squares = 2 * (log_excess - log_mixture)
-    votes = np.concatenate(
-        [np.full(len(tail.goals), 5 / max(len(tail.goals), 1)), np.full(len(levels), 1 / len(levels))]
-    )
+    votes = np.append(np.ones(len(tail.goals)) * 5 / max(len(tail.goals), 1), np.ones(len(levels)) / len(levels))
     levels = np.append(tail.goals, levels)
-    order, rank = np.argsort(levels, kind="stable"), np.searchsorted(np.sort(levels), heights, side="right")
-    shares = proposal.shares
+    votes, ranks = votes[np.argsort(levels, kind="stable")], np.searchsorted(np.sort(levels), heights, side="right")
     for _ in range(6):
-        change = np.einsum("c,cm->m", shares.astype(np.float32), ratios).astype(float) + 1e-30
-        log_terms = log_squares - np.log(change)  # each draw's part in the second moment under the new shares
-        moments = np.full(len(levels) + 1, -np.inf)
-        np.logaddexp.at(moments, rank, log_terms)
-        moments = np.logaddexp.accumulate(moments[:0:-1])[::-1]
-        log_votes = np.where(moments > -np.inf, np.log(votes[order]) - moments, -np.inf)
-        pull = np.exp(log_terms + np.append(-np.inf, np.logaddexp.accumulate(log_votes))[rank]) / change
-        gain = np.einsum("cm,m->c", ratios, pull.astype(np.float32)).astype(float)
-        shares = _with_floors(proposal, shares * np.sqrt(gain + 1e-30))
-    proposal.shares = shares
-    return heights[log_excess > -np.inf]
+        # The new mixture over the one that was drawn from. einsum, unlike BLAS, rounds alike on any number of cores.
+        change = np.einsum("c,cm->m", proposal.shares.astype(np.float32), ratios).astype(float)
+        pulls = _pulls(2 * log_weights - np.log(change), ranks, votes) / change
+        gains = np.einsum("cm,m->c", ratios, pulls.astype(np.float32)).astype(float)
+        proposal.shares = _with_floors(proposal, proposal.shares * np.sqrt(gains + 1e-30))
+    return Fit(proposal, tail.sign * heights[possible], log_weights[possible])
 
 
-def fit(tail: Tail, seed: Seed, trials: int) -> tuple[Proposal, np.ndarray]:
-    """A proposal for a run of `trials`, and values of the statistic that it gives."""
+def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
+    """A proposal for a run of `trials`."""
     target = tail.target
     base = target.laws[None]
     apart = float(_depths(target, _rays(target, DEEPEST)[: RAYS // 2]).max()) / 1.5
@@ -218,10 +235,8 @@ def fit(tail: Tail, seed: Seed, trials: int) -> tuple[Proposal, np.ndarray]:
         searches = _Searches(tail, (*seed, "search"), trials, reach)
         centres, levels = searches.run(Proposal(target, base, *_ladder(target, DEEPEST)))
         tilts, levels = np.concatenate([base, centres]), levels[searches.depths < np.inf]
-        reach = max(reach, 1.1 * float(np.quantile(_depths(target, centres), 0.5)))
+        reach = max(reach, 1.1 * float(np.median(_depths(target, centres))))
     proposal = Proposal(target, np.concatenate([tilts, _rays(target, reach)]), *_ladder(target, reach))
     proposal.shares = _with_floors(proposal, proposal.shares)
     draws = min(max(trials // 16, 2**12), 2**15, max(2**23 // target.laws.size, 16))
-    for round_ in range(2):
-        heights = _tune(proposal, tail, (*seed, "tune", round_), draws, levels)
-    return proposal, tail.sign * heights
+    return [_tune(proposal, tail, (*seed, "tune", turn), draws, levels) for turn in range(2)][-1]

@@ -8,16 +8,18 @@ how two samples of one law come to look different.
 
 import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from scipy.special import gammaln
 
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.scoring import in_blocks, lanes_for
 from jaxtest.engine.targets import Target, log_binomial
-from jaxtest.numerics import log, log_gamma_remainder, log_ratio
+from jaxtest.numerics import log, log_ratio, stirling_series
 from jaxtest.sampling import bits, inversion
 
 Seed = tuple[int | str, ...]  # the user's seed, then labels
@@ -68,7 +70,7 @@ def draw(seed: Seed, centres: np.ndarray, concentrations: np.ndarray, sizes: np.
     groups, bins, trials = centres.shape
     flat = [np.broadcast_to(array, (groups, trials)).ravel() for array in (concentrations, sizes.astype(np.int32))]
     arrays = (np.arange(groups * trials), centres.swapaxes(0, 1).reshape(bins, -1), *flat)
-    cells = in_blocks(functools.partial(_draw, bits.stream(*seed)), arrays, lanes_for(bins))  # type: ignore[arg-type]
+    cells = in_blocks(functools.partial(_draw, bits.stream(*seed)), arrays, lanes_for(bins))
     return np.ascontiguousarray(cells.reshape(bins, groups, trials).swapaxes(0, 1))
 
 
@@ -77,49 +79,51 @@ def slopes(centres: np.ndarray, laws: np.ndarray) -> np.ndarray:
     return np.log(np.where(laws > 0, centres, 1)) - np.log(np.where(laws > 0, laws, 1))
 
 
-def _log_rising(start: Array, count: Array) -> Array:
-    """log Γ(start + count) - log Γ(start)."""
+def _log_gamma(z: Array) -> Array:
+    """log Γ(z) for z > 0, by Stirling's series at z + 8. XLA's own does not vectorise."""
+    shifted = z + 8
+    rising = math.prod([z + j for j in range(1, 8)], start=z)
+    stirling = stirling_series(1 / shifted) + math.log(2 * math.pi) / 2
+    return (shifted - 0.5) * log(shifted) - shifted + stirling - log(rising)
 
-    def log_gamma(z: Array) -> Array:
-        return log_gamma_remainder(z) + z * (log(z) - 1)
 
-    return jnp.where(count > 0, log_gamma(start + count) - log_gamma(start), 0)
+class _Spreads(NamedTuple):
+    """Dirichlet-multinomials, ready for their log-ratios to multinomials of the laws exp(`log_laws`)."""
 
+    starts: Any  # [components, groups × (bins + 1)]: each bin's parameter, then each group's total
+    constants: Any  # [components]
+    log_laws: Any  # [groups, bins]
 
-def _spread_ratios(alphas: Array, laws: Array, cells: Array) -> Array:
-    """log Dirichlet-multinomial / multinomial [components, lanes], for `alphas` [components, groups, bins]."""
+    @classmethod
+    def of(cls, alphas: np.ndarray, laws: np.ndarray) -> "_Spreads":
+        bins, totals = np.maximum(alphas, TINY).reshape(len(alphas), -1), alphas.sum(axis=-1)
+        constants = gammaln(totals).sum(axis=1) - gammaln(bins).sum(axis=1)
+        return cls(np.hstack([bins, totals]), constants, slopes(laws, np.sign(laws)))
 
-    def one(alpha: Array) -> Array:
-        each = _log_rising(jnp.maximum(alpha, TINY)[..., None], cells).sum(axis=1)
-        return (each - _log_rising(alpha.sum(axis=1)[:, None], cells.sum(axis=1))).sum(axis=0)
-
-    return lax.map(one, alphas) - (cells * log(jnp.where(laws > 0, laws, 1))[..., None]).sum(axis=(0, 1))
+    def log_ratios(self, cells: Array) -> Array:
+        """[components, lanes]"""
+        bins = cells.reshape(-1, cells.shape[-1])
+        counts, signs = jnp.concatenate([bins, cells.sum(axis=1)]), np.repeat([1.0, -1.0], [len(bins), len(cells)])
+        rising = lax.map(lambda starts: signs @ _log_gamma(starts[:, None] + counts), self.starts)
+        return rising + self.constants[:, None] - self.log_laws.ravel() @ bins
 
 
 class _Densities(NamedTuple):
-    slopes: np.ndarray
-    spreads: np.ndarray
-    laws: np.ndarray
-    reshuffles: np.ndarray
-    chances: np.ndarray
+    slopes: Any
+    spreads: _Spreads
+    reshuffles: _Spreads
 
 
-@kernel
-def _log_ratios(densities: _Densities, block: tuple[Array, ...]) -> Array:
+@functools.partial(kernel, static_argnames="parts")
+def _mix(densities: _Densities, shares: Array, block: tuple[Array, ...], parts: bool) -> tuple[Array, ...]:
+    """The log of the mixture over the base law [lanes], and with `parts` each component over the mixture."""
     cells, *twins = (array.astype(float) for array in block)
-    tilted = jnp.tensordot(densities.slopes, cells, precision="highest")
-    rows = [tilted, _spread_ratios(densities.spreads, densities.laws, cells)]
-    if twins:
-        shared, correction = twins
-        rows.append(_spread_ratios(densities.reshuffles, densities.chances, shared) + correction)
-    return jnp.concatenate(rows)
-
-
-@kernel
-def _log_mixture(shares: Array, log_ratios: Array) -> Array:
-    terms = log_ratios + log(shares)[:, None]
-    peak = terms.max(axis=0)
-    return peak + log(jnp.exp(terms - peak).sum(axis=0))
+    kinds = [jnp.tensordot(densities.slopes, cells), densities.spreads.log_ratios(cells)]
+    log_ratios = jnp.concatenate([*kinds, densities.reshuffles.log_ratios(twins[0]) + twins[1]] if twins else kinds)
+    peak = log_ratios.max(axis=0)
+    ratios = jnp.exp(log_ratios - peak)
+    mixture = shares @ ratios
+    return (peak + log(mixture), (ratios / mixture).astype(jnp.float32))[: 1 + parts]
 
 
 class Proposal:
@@ -146,7 +150,11 @@ class Proposal:
         self._last, self._chances = np.argmax(law), sizes / sizes.sum()
         self._evenness = np.maximum(sizes.sum() * law / widths[:, None], 0.25)
         reshuffles = self._evenness[..., None] * self._chances
-        self._densities = _Densities(slopes(tilts, target.laws), spreads, target.laws, reshuffles, self._chances[None])
+        self._densities = _Densities(
+            slopes(tilts, target.laws),
+            _Spreads.of(spreads, target.laws),
+            _Spreads.of(reshuffles, np.tile(self._chances, (len(law), 1))),
+        )
 
     def sample(self, seed: Seed, trials: int) -> tuple[np.ndarray, np.ndarray]:
         """Cells [groups, bins, trials], and the log of the target over the base law at each.
@@ -182,7 +190,7 @@ class Proposal:
         return possible
 
     def _arrays(self, cells: np.ndarray) -> tuple[np.ndarray, ...]:
-        """What `_log_ratios` takes. A reshuffle draws all symbols but one, where the base law conditions on n."""
+        """What `_mix` takes. A reshuffle draws all symbols but one, where the base law conditions on n."""
         if not self.target.twins:
             return (cells,)
         shared, (size, other) = np.stack(cells[self.target.twins], axis=1), self.target.sizes[self.target.twins]
@@ -191,17 +199,7 @@ class Proposal:
         shared[self._last] = 0
         return cells, shared, correction
 
-    def log_ratios(self, cells: np.ndarray) -> np.ndarray:
-        """The log of each component over the base law [components, trials]."""
-        return in_blocks(functools.partial(_log_ratios, self._densities), self._arrays(cells), self._lanes())
-
-    def log_mixture(self, cells: np.ndarray) -> np.ndarray:
-        """The log of the mixture over the base law [trials]."""
-        return in_blocks(
-            lambda block: _log_mixture(self.shares, _log_ratios(self._densities, block)),
-            self._arrays(cells),
-            self._lanes(),
-        )
-
-    def _lanes(self) -> int:
-        return lanes_for(max(self.target.laws.size, math.ceil(len(self.kinds) / 4)))
+    def density(self, cells: np.ndarray, *, parts: bool = False) -> tuple[np.ndarray, ...]:
+        """The log of the mixture over the base law [trials], and with `parts` each component over the mixture."""
+        mix = functools.partial(_mix, *jax.device_put((self._densities, self.shares)), parts=parts)
+        return in_blocks(mix, self._arrays(cells), lanes_for(max(self.target.laws.size, len(self.kinds) // 10)))

@@ -11,20 +11,17 @@ from scipy.special import ndtri
 
 from jaxtest.checks import MAX_TRIALS, as_count, as_probability
 from jaxtest.engine import pilot
-from jaxtest.engine.binding import Bound
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.intervals import POWERS, Side, falling_tail
 from jaxtest.engine.job import Job
-from jaxtest.engine.proposals import Proposal, draw
+from jaxtest.engine.proposals import Seed, draw
 from jaxtest.engine.scoring import lanes_for
 from jaxtest.engine.targets import Hypothesis, Target
 from jaxtest.engine.thresholds import cut, spread_of
-from jaxtest.engine.weighted import Grid, Summary, Tally, merge, moments
+from jaxtest.engine.weighted import Grid, Running, Summary, Tally, merge, moments
 from jaxtest.results import Curve, Estimate, Result
 
-BINS = 2**12
 BLOCKS = 8  # in one unit of work
-PROMISED = np.log(1e-100)  # a whole curve warns of untrusted points only above this
 
 
 class RareEventWarning(RuntimeWarning):
@@ -37,17 +34,18 @@ class RareEvent:
 
         false alarm ≈ Σ w 1{statistic ≥ threshold} / Σ w
 
-    and likewise for the miss. For each hypothesis a pilot of about as many draws again fits q, a mixture of
-    tilted multinomials and Dirichlet-multinomials, to the given thresholds or else to the whole curve down to
-    1e-100. It needs nothing but the statistic's values (the cross-entropy method; Rubinstein and Kroese, 2004).
+    and likewise for the miss. For each hypothesis a pilot of up to as many draws again fits q, a mixture of tilted
+    multinomials and Dirichlet-multinomials, to the given thresholds and `levels`, or else to the whole curve down
+    to 1e-100. It needs nothing but the statistic's values (the cross-entropy method; Rubinstein and Kroese, 2004).
 
-    Where a tail has under 100 effective trials, (Σw)² / Σw², or rests on a few heavy weights, a
-    `RareEventWarning` says so and the interval widens to bounds that do not rely on the fit.
+    Where a tail has under 100 effective trials, (Σw)² / Σw², or rests on a few heavy weights, its interval widens
+    to bounds that do not rely on the fit. At a given threshold or level, a `RareEventWarning` says so too.
 
     Args:
-        trials: weighted draws under each hypothesis.
+        trials: weighted draws under each hypothesis, 100 or more.
         seed: any non-negative integer.
         confidence: of each interval.
+        levels: the false alarms at which the curve will be read, so that the draws can be spent there.
 
     >>> import jaxtest as jt
     >>> problem = jt.Problem([0.5, 0.5], [0.1, 0.9], n=100)
@@ -58,76 +56,98 @@ class RareEvent:
 
     trials: int
     seed: int = 0
-    confidence: float = dataclasses.field(default=0.95, kw_only=True)
+    _: dataclasses.KW_ONLY
+    confidence: float = 0.95
+    levels: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "trials", as_count("trials", self.trials, least=1, limit=MAX_TRIALS))
-        object.__setattr__(self, "seed", as_count("seed", self.seed, least=0, limit=np.inf))
-        object.__setattr__(self, "confidence", as_probability("confidence", self.confidence))
+        vars(self).update(
+            trials=as_count("trials", self.trials, least=100, limit=MAX_TRIALS),
+            seed=as_count("seed", self.seed, least=0, limit=np.inf),
+            confidence=as_probability("confidence", self.confidence),
+            levels=tuple(as_probability("levels", level) for level in np.atleast_1d(self.levels)),
+        )
 
     def run(self, job: Job) -> dict[str, Result]:
         """One result for each statistic of the job."""
-        return {name: self._result(job, bound, index) for index, (name, bound) in enumerate(job.statistics.items())}
+        results = {}
+        for stage, (name, bound) in enumerate(job.statistics.items()):
+            targets = [Hypothesis(bound, job.problem, hypothesis) for hypothesis in (0, 1)]
+            tally, summary, spread = _Simulation(self, job, targets).run(stage)
+            thresholds, index, reported = tally.points(job.thresholds, spread)
+            below, above = (sums[:, index] for sums in tally.tails())
+            sides = {"false alarm": Side(*above[0::2]), "miss": Side(*below[1::2])}
+            false_alarm = falling_tail(sides["false alarm"], Side(*below[0::2]), self.confidence)
+            miss = falling_tail(Side(*below[1::2, ::-1]), Side(*above[1::2, ::-1]), self.confidence)[::-1]
+            curve = Curve(thresholds, _sure_at_first(false_alarm), _sure_at_first(miss))
+            at_levels = np.searchsorted(-false_alarm.log_value, -np.log(self.levels))
+            wanted = np.intersect1d(
+                np.append(at_levels, at_levels if reported is None else reported), range(1, len(index))
+            )
+            for (error, side), estimate in zip(sides.items(), curve[1:], strict=True):
+                _warn(f"{error} of statistic {name!r}", estimate[wanted], side.trusted()[wanted])
+            auc = _auc(tally, spread, self.confidence)
+            results[name] = Result(
+                job.problem, "rare_event", self.trials, curve, reported, auc, moments(tally, summary)
+            )
+        return results
 
     def upper_tail(self, job: Job, target: Target) -> Estimate:
         """The probability under `target` that its statistic reaches the job's one threshold."""
-        tally, _, spread = self._simulate(job, [target], 0)
+        tally, _, spread = _Simulation(self, job, [target]).run(0)
         _, index, reported = tally.points(job.thresholds, spread)
         below, above = (Side(*sums[:, index]) for sums in tally.tails())
         estimate = falling_tail(above, below, self.confidence)[reported]
-        _warn(target.bound, "p-value", estimate, ~above.trusted()[reported] & (estimate.value < 0.5))
+        _warn("p-value", estimate, above.trusted()[reported])
         return estimate[0]
 
-    def _result(self, job: Job, bound: Bound, stage: int) -> Result:
-        targets = [Hypothesis(bound, job.problem, hypothesis) for hypothesis in (0, 1)]
-        tally, summary, spread = self._simulate(job, targets, stage)
-        thresholds, index, reported = tally.points(job.thresholds, spread)
-        below, above = (sums[:, index] for sums in tally.tails())
-        errors, backwards = [], slice(None, None, -1)
-        for name, tail, rest, order in (
-            ("false alarm", above[0::2], below[0::2], slice(None)),
-            ("miss", below[1::2], above[1::2], backwards),
-        ):
-            estimate = falling_tail(Side(*tail[:, order]), Side(*rest[:, order]), self.confidence)[order]
-            doubtful = ~Side(*tail).trusted() & (thresholds > -np.inf)
-            shown = estimate.log_value > PROMISED if reported is None else np.isin(np.arange(len(index)), reported)
-            _warn(bound, name, estimate, doubtful & shown)
-            # At -inf the rule always decides 1.
-            logs = (estimate.log_low, estimate.log_high)
-            errors.append(
-                Estimate.from_logs(estimate.log_value, *(np.append(estimate.log_value[0], end[1:]) for end in logs))
-            )
-        curve, auc = Curve(thresholds, *errors), _auc(tally, spread, self.confidence)
-        return Result(job.problem, "rare_event", self.trials, curve, reported, auc, moments(tally, summary))
 
-    def _simulate(self, job: Job, targets: Sequence[Target], stage: int) -> tuple[Tally, Summary, float]:
-        """Weights for the first target's upper tail and the second's lower: kinds are [power, target], flattened."""
-        typical = [_typical(target, (self.seed, "typical", index)) for index, target in enumerate(targets)]
-        spread = spread_of(typical[0], typical[-1])
-        cuts = np.zeros(0) if job.thresholds is None else np.unique(cut(job.thresholds, spread))
-        goals = cuts[cuts > -np.inf]
+class _Simulation:
+    """Weighted draws for the first target's upper tail and the second's lower, from proposals fitted to them."""
+
+    def __init__(self, method: RareEvent, job: Job, targets: Sequence[Target]) -> None:
+        self.method, self.job, self.size = method, job, BLOCKS * lanes_for(targets[0].laws.size)
+        typical = job.map(len(targets), lambda index: _typical(targets[index], (method.seed, "typical", index)))
+        self.spread = spread_of(*typical)
+        given = np.zeros(0) if job.thresholds is None else job.thresholds
+        goals = np.unique(cut(np.append(given, self.thresholds_at_levels(targets[0])), self.spread))
+        goals = goals[goals > -np.inf]
         tails = [pilot.Tail(targets[0], 1, goals), pilot.Tail(targets[-1], -1, np.nextafter(-goals, np.inf))]
-        fits = job.map(len(targets), lambda index: pilot.fit(tails[index], (self.seed, "pilot", index), self.trials))
-        grid = Grid.fit([*typical, *(values for _, values in fits)], cuts, BINS)
-        size = BLOCKS * lanes_for(targets[0].laws.size)
+        self.fits = job.map(
+            len(targets), lambda index: pilot.fit(tails[index], (method.seed, "pilot", index), method.trials)
+        )
+        self.grid = Grid.fit(typical, [fit.values for fit in self.fits], np.unique(cut(given, self.spread)))
 
-        def work(unit: int) -> tuple[Tally, Summary]:
-            trials = min(size, self.trials - unit * size)
-            tallies, summaries = zip(
-                *(_weigh(fit[0], (self.seed, index, unit), trials, size, grid) for index, fit in enumerate(fits)),
-                strict=True,
-            )
-            lows, highs, masses = (np.stack(field, axis=-2) for field in zip(*tallies, strict=True))
-            tally = Tally(lows.min(axis=0), highs.max(axis=0), masses.reshape(-1, masses.shape[-1]))
-            return tally, Summary(*map(np.stack, zip(*summaries, strict=True)))
+    def thresholds_at_levels(self, null: Target) -> np.ndarray:
+        method, whole = self.method, pilot.Tail(null, 1, np.zeros(0))
+        if not method.levels:
+            return np.zeros(0)
+        (fit,) = self.job.map(1, lambda _: pilot.fit(whole, (method.seed, "levels"), method.trials))
+        return fit.thresholds(method.levels)
 
-        empty = Tally.empty(len(POWERS) * len(targets), BINS + len(grid.cuts)), Summary.empty(len(targets))
-        span = (stage + 0.5) / len(job.statistics), (stage + 1) / len(job.statistics)
-        tally, summary = job.fold(f"weights{stage}", -(-self.trials // size), work, merge, empty, span)
-        return tally.occupied(), summary, spread
+    def run(self, stage: int) -> tuple[Tally, Summary, float]:
+        """The tally, whose kinds of weight are [power, target] flattened, its summary and the statistic's spread."""
+        empty = Tally.empty(len(POWERS) * len(self.fits), self.grid.size), Summary.empty(len(self.fits))
+        units, stages = -(-self.method.trials // self.size), len(self.job.statistics)
+        span = (stage + 0.25) / stages, (stage + 1) / stages
+        tally, summary = self.job.fold(f"weights{stage}", units, self.work, merge, empty, span)
+        return tally.occupied(), summary, self.spread
+
+    def work(self, unit: int) -> tuple[Tally, Summary]:
+        tallies, summaries = zip(*(self.weigh(index, unit) for index in range(len(self.fits))), strict=True)
+        lows, highs, masses = (np.stack(field, axis=-2) for field in zip(*tallies, strict=True))
+        tally = Tally(lows.min(axis=0), highs.max(axis=0), masses.reshape(-1, masses.shape[-1]))
+        return tally, Summary(*map(np.concatenate, zip(*summaries, strict=True)))
+
+    def weigh(self, index: int, unit: int) -> tuple[Tally, Summary]:
+        proposal, trials = self.fits[index].proposal, min(self.size, self.method.trials - unit * self.size)
+        cells, log_excess = proposal.sample((self.method.seed, index, unit), trials)
+        values, log_weights = proposal.target.values(cells, log_excess), log_excess - proposal.density(cells)[0]
+        padding, grid = (0, self.size - trials), self.grid._replace(middles=self.grid.middles[[index]])
+        return _tally(np.pad(values, padding), np.pad(log_weights, padding, constant_values=-np.inf), grid)
 
 
-def _typical(target: Target, seed: tuple[int | str, ...]) -> np.ndarray:
+def _typical(target: Target, seed: Seed) -> np.ndarray:
     """Sorted values of the statistic under the base law, which set the tolerance for ties and shape the bins."""
     centres = np.broadcast_to(target.laws[..., None], (*target.laws.shape, lanes_for(target.laws.size)))
     cells = draw(seed, centres, np.array(np.inf), target.sizes[:, None])
@@ -138,16 +158,13 @@ def _typical(target: Target, seed: tuple[int | str, ...]) -> np.ndarray:
 @kernel
 def _tally(values: Array, log_weights: Array, grid: Grid) -> tuple[Tally, Summary]:
     powers = jnp.stack([power * log_weights for power in POWERS])
-    return Tally.of(values, powers, grid.locate(values, BINS), BINS + len(grid.cuts)), Summary.of(values, log_weights)
+    return Running.start(grid, len(POWERS), len(values)).add(grid, values, powers).finish(grid)
 
 
-def _weigh(
-    proposal: Proposal, seed: tuple[int | str, ...], trials: int, size: int, grid: Grid
-) -> tuple[Tally, Summary]:
-    cells, log_excess = proposal.sample(seed, trials)
-    values, log_weights = proposal.target.values(cells, log_excess), log_excess - proposal.log_mixture(cells)
-    padding = (0, size - trials)
-    return _tally(np.pad(values, padding), np.pad(log_weights, padding, constant_values=-np.inf), grid)
+def _sure_at_first(error: Estimate) -> Estimate:
+    """`error` with no doubt at the threshold -inf, where the rule always decides 1."""
+    ends = (np.append(error.log_value[0], end[1:]) for end in (error.log_low, error.log_high))
+    return Estimate.from_logs(error.log_value, *ends)
 
 
 def _auc(tally: Tally, spread: float, confidence: float) -> Estimate:
@@ -163,13 +180,13 @@ def _auc(tally: Tally, spread: float, confidence: float) -> Estimate:
     return Estimate.from_values(auc, max(low - reach, 0.0), min(high + reach, 1.0))
 
 
-def _warn(bound: Bound, error: str, estimate: Estimate, doubtful: np.ndarray) -> None:
-    if doubtful.any():
-        bound10 = estimate.log_high[doubtful].max() / np.log(10)
+def _warn(subject: str, estimate: Estimate, trusted: np.ndarray) -> None:
+    if not trusted.all():
+        exponent, fraction = divmod(estimate.log_high[~trusted].max() / np.log(10), 1)
         warnings.warn(
-            f"the effective sample size is too small for the {error} of statistic {bound.name!r} at {doubtful.sum()} "
-            f"threshold(s), where it may be anything up to {10 ** (bound10 % 1):.1f}e{bound10 // 1:.0f}. Those "
-            "intervals are wide: use more trials, give fewer thresholds, or use Exact",
+            f"the effective sample size is too small for the {subject} at {np.sum(~trusted)} of {len(trusted)} "
+            f"thresholds, where it may be anything up to {10**fraction:.1f}e{exponent:.0f} and the interval is wide. "
+            "Use more trials, fewer thresholds, or Exact",
             RareEventWarning,
-            stacklevel=2,
+            stacklevel=4,  # the caller of `evaluate` or `p_value`
         )

@@ -19,7 +19,7 @@ def lanes_for(cells: int) -> int:
     return min(most, 1 << max(room // max(cells, 1), 2).bit_length() - 1)
 
 
-def in_blocks(function: Callable[[Any], Any], arrays: Any, lanes: int) -> np.ndarray:
+def in_blocks(function: Callable[[Any], Any], arrays: Any, lanes: int) -> Any:
     """`function` of a tree of arrays [..., trials], called on `lanes` trials at a time."""
 
     def block(first: int, array: np.ndarray) -> np.ndarray:
@@ -28,7 +28,7 @@ def in_blocks(function: Callable[[Any], Any], arrays: Any, lanes: int) -> np.nda
 
     trials = jax.tree.leaves(arrays)[0].shape[-1]
     parts = [function(jax.tree.map(functools.partial(block, first), arrays)) for first in range(0, trials, lanes)]
-    return np.concatenate(parts, axis=-1)[..., :trials]
+    return jax.tree.map(lambda *blocks: np.concatenate(blocks, axis=-1)[..., :trials], *parts)
 
 
 def scores(bound: Bound, counts: Mapping[str, np.ndarray]) -> np.ndarray:

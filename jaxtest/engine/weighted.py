@@ -5,20 +5,26 @@ from values to bins will do, every bin's least value is a threshold whose errors
 and a bin that holds a single value is seen to be a tie.
 """
 
-from collections.abc import Sequence
+import functools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxtest.engine.thresholds import cut
 from jaxtest.numerics import log
 from jaxtest.results import Moments
 
+BINS = 2**13
 # A cell of the grid is an eighth of an octave: a float64's sign, exponent and first three bits.
 CELL_BITS = 49
 CELLS = 2 ** (64 - CELL_BITS)
+SHALLOW = -1380.0  # weights from e to this power up to 1 fit in a float64 together, once scaled
+IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _ordered(x: Any) -> Any:
@@ -31,47 +37,69 @@ def _cell(ordered: Any) -> Any:
     return (ordered >> CELL_BITS) + CELLS // 2
 
 
+def _middle(values: np.ndarray) -> float:
+    """The median of those `values` that are finite."""
+    finite = values[np.isfinite(values)]
+    return float(np.quantile(finite, 0.5, method="lower")) if len(finite) else 0.0
+
+
 class Grid(NamedTuple):
     """An increasing map from values to bins: logarithmic cells about a centre, each divided evenly.
 
-    Finding a bin takes two lookups where a search would take fourteen.
+    Finding a bin takes two lookups where a search would take thirteen.
     """
 
     centre: Any
     starts: Any  # [CELLS + 1]: the first bin of each cell
     cuts: Any  # ascending; no bin lies across one
+    middles: Any  # [hypotheses]: a typical value, about which sums of squares do not cancel
 
     @classmethod
-    def fit(cls, samples: Sequence[np.ndarray], cuts: np.ndarray, bins: int) -> "Grid":
-        """A grid that shares `bins` bins equally among the `samples` of values, centred on the first of them."""
-        finite = [values[np.isfinite(values)] for values in samples if np.isfinite(values).any()] or [np.zeros(1)]
-        centre = np.quantile(finite[0], 0.5, method="lower") / 2
+    def fit(cls, typical: Sequence[np.ndarray], others: Sequence[np.ndarray], cuts: np.ndarray) -> "Grid":
+        """A grid whose bins are shared equally among each hypothesis's `typical` values and each of `others`."""
+        finite = [values[np.isfinite(values)] for values in (*typical, *others) if np.isfinite(values).any()]
+        centre = _middle(finite[0]) / 2 if finite else 0.0
         offsets = [values / 2 - centre for values in finite]  # halved, so that no difference overflows
         # One more share goes evenly to every scale in use and a little beyond, for the tails and the gaps.
-        sizes = np.abs(np.concatenate(offsets))
+        sizes = np.abs(np.concatenate([[0], *offsets]))
         near, far = np.quantile(np.log2(sizes[sizes > 0]), [0.02, 1]) if sizes.any() else (0, 0)
         scales = np.exp2(np.minimum(np.arange(near - 2, far + 2, 1 / 16), 1023))
         shares = sum(
             np.bincount(_cell(_ordered(values)), minlength=CELLS) / len(values)
             for values in [*offsets, np.concatenate([-scales, scales])]
         )
-        starts = np.append(0, np.cumsum(shares)) * ((bins - 4) / np.sum(shares)) + 1
+        starts = np.append(0, np.cumsum(shares)) * ((BINS - 5) / np.sum(shares)) + 1
         # Repeating the cuts up to 0, 1, 7, 63, ... of them leaves few shapes to compile.
         padded = next(size for size in (0, 1, *(8**k - 1 for k in range(1, 20))) if size >= len(cuts))
-        return cls(np.asarray(centre), starts.astype(np.int32), np.sort(np.resize(cuts, padded)))
+        middles = np.array([_middle(values) for values in typical])
+        return cls(np.asarray(centre), starts.astype(np.int32), np.sort(np.resize(cuts, padded)), middles)
 
-    def locate(self, values: Array, bins: int) -> Array:
-        """The bin of each value, below `bins + len(cuts)`. Each infinity has a bin to itself."""
+    @property
+    def size(self) -> int:
+        return BINS + len(self.cuts)
+
+    def locate(self, values: Array) -> Array:
+        """The bin of each value. Each infinity has its own, and NaN has the last."""
         offsets = values / 2 - self.centre
         ordered = _ordered(jnp.where(offsets == 0, 0.0, offsets))
-        cell = _cell(ordered).astype(jnp.int32)
-        start, end = (self.starts.at[at].get(mode="promise_in_bounds") for at in (cell, cell + 1))
-        within = ((ordered >> (CELL_BITS - 16)) & 0xFFFF).astype(jnp.int32)
-        index = start + ((within * (end - start)) >> 16)
-        index = jnp.where(values == -jnp.inf, 0, jnp.where(values == jnp.inf, bins - 1, index))
-        if len(self.cuts) > 7:
-            return index + jnp.searchsorted(self.cuts, values, side="right")
-        return sum((values >= at for at in self.cuts), start=index)
+        cell = self.unfused(lambda: _cell(ordered).astype(jnp.int32))
+        start, end = (table.at[cell].get(**IN_BOUNDS) for table in (self.starts[:-1], self.starts[1:]))
+
+        def bins() -> Array:
+            within = ((ordered >> (CELL_BITS - 16)) & 0xFFFF).astype(jnp.int32)
+            index = start + ((within * (end - start)) >> 16)
+            index = jnp.where(values == -jnp.inf, 0, jnp.where(values == jnp.inf, BINS - 2, index))
+            if len(self.cuts) > 7:
+                index += jnp.searchsorted(self.cuts, values, side="right")
+            else:
+                index = sum((values >= at for at in self.cuts), start=index)
+            return jnp.where(jnp.isnan(values), self.size - 1, index)
+
+        return self.unfused(bins)
+
+    def unfused(self, compute: Callable[[], Array]) -> Array:
+        """`compute()`, behind a branch that is always taken. Fused into a gather or scatter, it would not vectorise."""
+        return lax.cond(self.starts[0] > 0, compute, lambda: jnp.zeros_like(jax.eval_shape(compute)))
 
 
 class Tally(NamedTuple):
@@ -84,24 +112,6 @@ class Tally(NamedTuple):
     @classmethod
     def empty(cls, kinds: int, bins: int) -> "Tally":
         return cls(np.full(bins, np.inf), np.full(bins, -np.inf), np.full((kinds, bins), -np.inf))
-
-    @classmethod
-    def of(cls, values: Array, log_weights: Array, index: Array, bins: int) -> "Tally":
-        """On the device: values [lanes] with weights [kinds, lanes] in the bins `index`. Weightless ones are left out.
-
-        Each bin is summed relative to its own heaviest weight, so that none underflows.
-        """
-        present = log_weights.max(axis=0) > -jnp.inf
-        rows = jnp.where(present[:, None], jnp.stack([-values, values, *log_weights], axis=1), -jnp.inf)
-        most = jnp.full((bins, rows.shape[1]), -jnp.inf).at[index].max(rows, mode="promise_in_bounds")
-        peaks = jnp.where(most[:, 2:] > -jnp.inf, most[:, 2:], 0).T
-        sums = [
-            jnp.zeros(bins)
-            .at[index]
-            .add(jnp.exp(row - peak.at[index].get(mode="promise_in_bounds")), mode="promise_in_bounds")
-            for row, peak in zip(log_weights, peaks, strict=True)
-        ]
-        return cls(-most[:, 0], most[:, 1], peaks + log(jnp.stack(sums)))
 
     def add(self, other: "Tally") -> "Tally":
         """The sum of two tallies on one grid."""
@@ -170,36 +180,85 @@ class Tally(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """The log weight, mean and variance of the finite values, or of several sets of them along the last axis."""
+    """The weight, mean and variance of the finite values, or of several sets of them along the last axis."""
 
-    log_mass: Any
+    mass: Any
     mean: Any
     variance: Any
 
     @classmethod
-    def empty(cls, *shape: int) -> "Summary":
-        return cls(np.full(shape, -np.inf), np.zeros(shape), np.zeros(shape))
+    def empty(cls, hypotheses: int) -> "Summary":
+        return cls(*np.zeros((3, hypotheses)))
 
     @classmethod
-    def of(cls, values: Any, log_weights: Any) -> "Summary":
-        """From values [lanes] and weights [..., lanes], on the host or on the device."""
-        xp = values.__array_namespace__()
-        finite = xp.isfinite(values)
-        return cls(xp.where(finite, log_weights, -np.inf), xp.where(finite, values, 0), 0).pooled()
+    def of(cls, tally: Tally) -> "Summary":
+        """From a tally with a single value in each bin."""
+        finite = np.isfinite(tally.low)
+        return cls(np.where(finite, tally.probabilities(), 0), np.where(finite, tally.low, 0), 0).pooled()
 
     def pooled(self) -> "Summary":
         """The sets along the last axis as one, by the law of total variance."""
-        xp = self.log_mass.__array_namespace__()
-        peak = self.log_mass.max(axis=-1)
-        weights = xp.exp(self.log_mass - xp.where(peak > -np.inf, peak, 0)[..., None])
-        total = xp.maximum(weights.sum(axis=-1), 1)
-        mean = (weights * self.mean).sum(axis=-1) / total
-        gaps = self.mean - mean[..., None]
-        variance = (weights * gaps * gaps + weights * self.variance).sum(axis=-1) / total
-        return Summary(peak + xp.log(total), mean, variance)
+        mass = self.mass.sum(axis=-1)
+        shares = self.mass / np.where(mass > 0, mass, 1)[..., None]
+        with np.errstate(over="ignore", invalid="ignore"):  # a variance may well be past 1e308
+            mean = (shares * self.mean).sum(axis=-1)
+            gaps = self.mean - mean[..., None]
+            return Summary(mass, mean, (shares * gaps * gaps + shares * self.variance).sum(axis=-1))
 
     def add(self, other: "Summary") -> "Summary":
         return Summary(*(np.stack(pair, axis=-1) for pair in zip(self, other, strict=True))).pooled()
+
+
+class Running(NamedTuple):
+    """A tally and a summary in the making, on the device.
+
+    Each bin's sums are relative to its `peaks`, the heaviest weight so far, so that none underflows. Weights
+    known to be `shallow` (0, or from exp(SHALLOW) to 1) need no peaks, which saves a third of the time.
+    """
+
+    low: Array  # [bins]
+    high: Array
+    peaks: list[Array]  # [kinds][bins], or none
+    sums: list[Array]
+    gaps: Array  # [hypotheses, lanes]: Σ w (value - middle) over finite values
+    squares: Array
+
+    @classmethod
+    def start(cls, grid: Grid, kinds: int, lanes: int, *, shallow: bool = False) -> "Running":
+        low, high, peak, zero = (jnp.full(grid.size, value) for value in (np.inf, -np.inf, -1e308, 0.0))
+        gaps = jnp.zeros((len(grid.middles), lanes))
+        return cls(low, high, [] if shallow else [peak] * kinds, [zero] * kinds, gaps, gaps)
+
+    def add(self, grid: Grid, values: Array, log_weights: Array) -> "Running":
+        """With `values` [lanes] and their weights [kinds, lanes], of which the first are those of the hypotheses."""
+        values = jnp.where(functools.reduce(jnp.maximum, log_weights) > -jnp.inf, values, jnp.nan)
+        index, sums = grid.locate(values), self.sums
+        peaks = [peak.at[index].max(row, **IN_BOUNDS) for peak, row in zip(self.peaks, log_weights, strict=False)]
+        if peaks:
+            sums = [total * jnp.exp(old - new) for total, old, new in zip(sums, self.peaks, peaks, strict=True)]
+            scales = jnp.stack([peak.at[index].get(**IN_BOUNDS) for peak in peaks])
+            scaled = grid.unfused(lambda: jnp.exp(log_weights - scales))
+            weights = jnp.exp(log_weights[: len(grid.middles)])
+        else:
+            scaled = jnp.exp(log_weights - SHALLOW / 2)
+            weights = scaled * math.exp(SHALLOW / 2)
+        gaps = jnp.where(jnp.isfinite(values), values - grid.middles[:, None], 0)
+        return Running(
+            self.low.at[index].min(values, **IN_BOUNDS),
+            self.high.at[index].max(values, **IN_BOUNDS),
+            peaks,
+            [total.at[index].add(row, **IN_BOUNDS) for total, row in zip(sums, scaled, strict=True)],
+            self.gaps + weights * gaps,
+            self.squares + weights * gaps * gaps,
+        )
+
+    def finish(self, grid: Grid) -> tuple[Tally, Summary]:
+        scales = jnp.stack(self.peaks) if self.peaks else SHALLOW / 2
+        sums = jnp.stack(self.sums)
+        mass = jnp.where(jnp.isfinite(self.low), sums * jnp.exp(scales), 0)[: len(grid.middles)].sum(axis=1)
+        shift, square = (jnp.where(mass > 0, total.sum(axis=1) / mass, 0) for total in (self.gaps, self.squares))
+        summary = Summary(mass, grid.middles + shift, jnp.maximum(square - shift**2, 0))
+        return Tally(self.low, self.high, log(sums) + scales), summary
 
 
 def merge(done: tuple[Tally, Summary], more: tuple[Tally, Summary]) -> tuple[Tally, Summary]:
@@ -211,7 +270,7 @@ def moments(tally: Tally, summary: Summary) -> tuple[Moments, Moments]:
     """Each hypothesis's moments, from a tally whose first two kinds of weight are theirs."""
 
     def under(hypothesis: int, mass: np.ndarray) -> Moments:
-        finite = summary.log_mass[hypothesis] > -np.inf
+        finite = summary.mass[hypothesis] > 0
         mean, variance = (float(field[hypothesis]) if finite else np.nan for field in summary[1:])
         return Moments(mean, variance, float(mass[tally.high == -np.inf].sum()), float(mass[tally.low == np.inf].sum()))
 

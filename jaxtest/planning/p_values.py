@@ -53,11 +53,15 @@ def p_value(
         observed = scores(bound, columns)
         refuse_nan(bound, observed, columns)
         job = Job(problem, {bound.name: bound}, observed)
-        if p0 is None:
-            return _conditional(job, bound, method, counts["x"] + counts["train0"])
+        pooled = None if p0 is not None else counts["x"] + counts["train0"]
+        if pooled is not None and np.count_nonzero(pooled) == 1:  # the observed table is the only one
+            return Estimate.from_logs(0.0)
         if isinstance(method, RareEvent):
-            return _positive(method.upper_tail(job, Hypothesis(bound, problem, 0)))
-        tail = method.run(job)[bound.name].false_alarm[0]
+            target = Hypothesis(bound, problem, 0) if pooled is None else Shuffle(bound, pooled, problem.n)
+            return _positive(method.upper_tail(job, target))
+        tail = (
+            method.run(job)[bound.name].false_alarm[0] if pooled is None else _conditional(job, bound, method, pooled)
+        )
     return _counting_the_sample(tail) if isinstance(tail, Frequency) else tail
 
 
@@ -113,15 +117,11 @@ def _positive(tail: Estimate) -> Estimate:
     return Estimate(value, tail.low, high, log_value, tail.log_low, tail.log_high)
 
 
-def _conditional(job: Job, bound: Bound, method: Exact | MonteCarlo | RareEvent, pooled: np.ndarray) -> Estimate:
-    if np.count_nonzero(pooled) == 1:  # the observed table is the only one
-        return Estimate.from_logs(0.0)
-    if isinstance(method, RareEvent):
-        return _positive(method.upper_tail(job, Shuffle(bound, pooled, job.problem.n)))
-    if isinstance(method, Exact):
-        tables = Tables(pooled, job.problem.n, method)  # refuses before any work
-        return _Permutations(job, bound, pooled).summed(tables)
-    return _counting_the_sample(_Permutations(job, bound, pooled).simulated(method))
+def _conditional(job: Job, bound: Bound, method: Exact | MonteCarlo, pooled: np.ndarray) -> Estimate:
+    if isinstance(method, MonteCarlo):
+        return _Permutations(job, bound, pooled).simulated(method)
+    tables = Tables(pooled, job.problem.n, method)  # refuses before any work
+    return _Permutations(job, bound, pooled).summed(tables)
 
 
 class _Permutations:

@@ -43,7 +43,7 @@ class Estimate:
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Estimate":
         """The estimate that `to_arrays` described."""
-        kind = Frequency if "hits" in arrays else Estimate
+        kind: Any = Frequency if "hits" in arrays else Estimate
         return kind(**{name: array[()] for name, array in arrays.items()})
 
     def __getitem__(self, index: Any) -> "Estimate":

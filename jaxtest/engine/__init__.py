@@ -1,6 +1,6 @@
 """The engine: `evaluate` checks the statistics, and hands them as a job to a method."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +15,7 @@ from jaxtest.results import Result
 __all__ = ["Checkpoint", "Method", "evaluate", "prepare"]
 
 
-class Method(Protocol):
+class Method(Hashable, Protocol):
     """A way to find error probabilities: `MonteCarlo`, `Exact` or `RareEvent`."""
 
     def run(self, job: Job) -> dict[str, Result]:

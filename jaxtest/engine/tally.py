@@ -12,9 +12,9 @@ class Tally(NamedTuple):
     """One statistic under one hypothesis. `below` counts the values under each cut; the rest is of finite values."""
 
     below: np.ndarray
-    finite: np.ndarray
-    mean: np.ndarray
-    squares: np.ndarray  # Σ (value - mean)²
+    finite: np.int64
+    mean: np.float64
+    squares: np.float64  # Σ (value - mean)²
     extremes: np.ndarray
 
 

@@ -146,7 +146,7 @@ def sample_size(
         return Problem(base.p0, base.p1, n, n_train if ratio is None else np.ceil(ratios * n * (1 - 1e-12)))
 
     @functools.cache
-    def probe(using: Any, n: int) -> _Probe:
+    def probe(using: Method | None, n: int) -> _Probe:
         problem = problem_at(n)
         try:
             chosen = using or _automatic(problem, statistic, rarest)

@@ -47,7 +47,7 @@ def allocate(entries: int) -> np.ndarray:
     return room[-room.ctypes.data % 64 // 8 :][:length]
 
 
-def draw(table: Array, start: Any, bits: Array, word: Array) -> Array:
+def draw(table: Array, start: Any, bits: Any, word: Array) -> Array:
     """A column of the row at `start`, for each random `word`. `bits` is uint64 and at least 1."""
     column = (word >> (64 - bits)).astype(jnp.int32)
     entry = table.at[start + column].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -120,7 +120,7 @@ def _settle(drawn: Array, n: Array, p: Array, states: Array, symbols: Array) -> 
     """`drawn` with its UNSURE entries replaced. Each round takes the first one from each column of SHARE entries."""
     lanes, columns = np.int32(n.shape[1]), -(-n.size // SHARE)
     flat = jnp.pad(drawn.ravel(), (0, columns * SHARE - n.size))
-    unsure = sum((row < 0).astype(jnp.uint32) << j for j, row in enumerate(flat.reshape(SHARE, columns)))
+    unsure: Any = sum((row < 0).astype(jnp.uint32) << j for j, row in enumerate(flat.reshape(SHARE, columns)))
 
     def settle(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         flat, unsure = carry

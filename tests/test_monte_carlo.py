@@ -94,6 +94,22 @@ def test_ties_at_zero():
     assert_near(result.false_alarm, stats.multinomial.pmf(x[x[:, 2] >= x[:, 0]], 6, [0.6, 0.3, 0.1]).sum(), 100_000)
 
 
+def test_ties_at_zero_where_nearly_every_value_is_rounding_noise():
+    result = run(lambda x: jnp.where(x[0] == 9, 1, jnp.sin(np.pi * x[1])), thresholds=0)
+    assert (result.false_alarm.value, result.miss.value) == (1, 0)
+
+
+def test_a_statistic_that_spans_hundreds_of_orders_of_magnitude():
+    def scaled(x, p0, p1):
+        return 1500 * jt.stats.likelihood_ratio(x, p0, p1)
+
+    problem, logs = jt.Problem(P0, P1, 1500), np.array([-420.0, -400, -380])
+    expected = run(scaled, problem, thresholds=logs)
+    found = run(lambda x, p0, p1: jnp.exp(scaled(x, p0, p1)), problem, thresholds=np.exp(logs))
+    np.testing.assert_array_equal(found.false_alarm.value, expected.false_alarm.value)
+    assert 0 < expected.false_alarm.value[1] < 0.5
+
+
 def test_chi_squared_thresholds_keep_their_level_at_a_billion_samples():
     def by_hand(x, p0):
         return jax.scipy.special.xlogy(x / x.sum(), x / x.sum() / p0).sum()

@@ -112,6 +112,12 @@ def test_every_quantile_that_inversion_is_sure_of_is_exact(x64):
             assert np.all(stats.binom.cdf(found[sure], n, p) >= u[sure] * (1 - 1e-10)), (n, p)
 
 
+def test_the_normal_and_its_cdf(x64):
+    w = np.linspace(-8.6, 8.6, 999)
+    np.testing.assert_allclose(jax.jit(inversion.normal_cdf)(w), special.ndtr(w), rtol=0, atol=1e-14)
+    assert stats.kstest(jax.jit(inversion.normal)(bits.states(bits.stream(3), 0, 10**6), 0), "norm").pvalue > 1e-4
+
+
 def test_unsure_draws_are_settled_with_their_own_random_number(x64):
     states, symbols = bits.states(bits.stream(1), 0, 70_000), np.array([[3], [4], [5]], np.int32)
     n, p = np.full((3, 70_000), [[12], [40], [1000]], np.int32), np.array([[0.5], [0.1], [0.3]])
@@ -218,6 +224,22 @@ def test_traced_sizes_compile_once_and_bad_ones_give_no_counts():
     assert sample(jnp.array([1.0, -0.0]), 10**9).tolist() == [10**9, 0]
     for p, n in ([0.5, jnp.nan], 10), ([1.5, -0.5], 10), ([0.5, 0.5], -1), ([3.0, 4.0], 10):
         assert sample(jnp.array(p), n).tolist() == [-1, -1]
+
+
+def test_a_float64_law_keeps_its_precision_beside_a_traced_size():
+    p = np.array([0.5 + 2.9e-8, 0.5 - 2.9e-8])  # the first rounds to 0.5 in float32
+    sample = jax.jit(lambda n: jt.sample_counts(KEY, p, n, 2_000_000))
+    with jax.enable_x64(True):
+        expected = np.asarray(sample(np.int32(10**9)))
+    np.testing.assert_array_equal(sample(10**9), expected)
+    np.testing.assert_array_equal(jax.vmap(sample)(np.array([10**9]))[0], expected)
+
+
+def test_a_new_law_compiles_nothing(caplog):
+    jt.sample_counts(KEY, [0.3, 0.3, 0.4], 20, 100)
+    with jax.log_compiles():
+        assert np.asarray(jt.sample_counts(KEY, [0.5, 0.1, 0.4], 30, 100)).sum() == 3000
+    assert "Compiling" not in caplog.text
 
 
 def test_gradients_pass_by_the_sampler():

@@ -68,7 +68,8 @@ class Bound:
         """Whether it may be given the short form of sparse types."""
         function = self.source.function
         if isinstance(function, functools.partial):
-            return not function.args and is_lumpable(function.func, function.keywords)
+            inherited = not function.args and is_lumpable(function.func, function.keywords)
+            return inherited or is_lumpable(function, function.keywords)
         return is_lumpable(function, {})
 
     def shortened(self, rows: int) -> "Bound":

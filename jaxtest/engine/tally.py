@@ -30,7 +30,8 @@ def summarise(values: Any, cuts: Any) -> Tally:
         shifted = values - centre if finite == len(values) else xp.where(xp.isfinite(values), values - centre, 0)
         shift, squares = np.float64(shifted.sum()) / finite, np.float64(xp.einsum("i,i", shifted, shifted))
         extremes = np.array([values[start], values[stop - 1]])
-        return Tally(below, np.int64(finite), np.float64(centre) + shift, squares - finite * shift**2, extremes)
+        squares -= finite * shift**2 if np.isfinite(squares) else 0
+        return Tally(below, np.int64(finite), np.float64(centre) + shift, squares, extremes)
 
 
 def merge(a: Tally, b: Tally) -> Tally:

@@ -34,9 +34,11 @@ def spread_of(*samples: np.ndarray) -> float:
         ranks = len(values) // 4 ** np.arange(1, 20)
         low, high = values[ranks], values[-1 - ranks]
         gaps, sizes = high - low, np.maximum(np.abs(low), np.abs(high))
-        # A middle that is noise around 0 shows as a gap that the next wider one dwarfs.
-        distinct = (gaps > RELATIVE * sizes) & (gaps > 1e-13 * np.append(gaps[1:], 0))
-        spreads += gaps[distinct][:1].tolist()
+        gaps = gaps[gaps > RELATIVE * sizes]
+        # Noise around 0 shows as one huge step in gaps that are otherwise steady. A heavy tail has many.
+        steps = np.diff(np.log10(gaps))
+        noisy = np.count_nonzero(steps > 3) == 1 and steps.max() > 10
+        spreads += gaps[steps.argmax() + 1 if noisy else 0 :][:1].tolist()
     return min(spreads, default=0.0)
 
 

@@ -50,6 +50,12 @@ def normal(state: Array, index: Array) -> Array:
     return jnp.sqrt(-2 * log_ratio(u, jnp.ones(()), u - 1)) * sine
 
 
+def normal_cdf(w: Array) -> Array:
+    """Φ(w) within 1e-14, wherever `normal` can fall. Newer JAX lowers its erfc with the caller's 32-bit setting."""
+    series = horner(w * w, [1 / math.prod(range(1, 2 * j + 2, 2)) for j in range(110)])
+    return 0.5 + w * series * jnp.exp(-w * w / 2) / math.sqrt(2 * math.pi)
+
+
 def expansion(n: Array, p: Array, w: Array) -> tuple[Array, Array, Array]:
     """floor(np), how far the continuous quantile at Φ(w) lies above it, and a bound on the error of that.
 
@@ -129,9 +135,7 @@ def _settle(drawn: Array, n: Array, p: Array, states: Array, symbols: Array) -> 
         row, lane = lax.div(at, lanes), lax.rem(at, lanes)
         size, chance, state = (array.at[row, lane].get(mode="clip") for array in (n, p, states[None]))
         size, index = jnp.where(unsure > 0, size, 0).astype(float), symbols[0] + row
-        u = jnp.where(
-            size * chance < SMALL_MEAN, bits.uniform(state, index), lax.erfc(normal(state, index) * -(0.5**0.5)) / 2
-        )
+        u = jnp.where(size * chance < SMALL_MEAN, bits.uniform(state, index), normal_cdf(normal(state, index)))
         counts = by_summing(size, chance, u).astype(jnp.int32)
         return flat.at[at].set(counts, mode="drop", wrap_negative_indices=False), unsure & (unsure - 1)
 

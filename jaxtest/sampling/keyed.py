@@ -1,8 +1,9 @@
 """`sample_counts`: the samplers behind JAX's keys, under any transformation and with or without float64."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -35,13 +36,7 @@ def _in_tiles(draw: Callable[..., Array], size: int, seeds: Array, count: int, *
     return lax.fori_loop(0, tiles, tile, jnp.zeros((trials, size), jnp.int32)).reshape(len(seeds), count, size)
 
 
-@functools.partial(jax.jit, static_argnames=("size", "count"))
-def _from_sampler(seeds: Array, sampler: Sampler, *, size: int, count: int) -> Array:
-    return _in_tiles(sampler.draw, size, seeds, count)
-
-
-@functools.partial(jax.jit, static_argnames="count")
-def _from_laws(seeds: Array, p: Array, n: Array, *, count: int) -> Array:
+def _from_laws(count: int, seeds: Array, p: Array, n: Array) -> Array:
     """p is [keys or 1, count or 1, |A|], and n is [keys or 1, count or 1]."""
     p, size, shape = p.astype(jnp.float64), p.shape[-1], (len(seeds), count)
     valid = (p >= 0).all(axis=-1) & (jnp.abs(p.sum(axis=-1) - 1) < 0.02) & (n >= 0) & (n <= MAX_SAMPLES) & (n % 1 == 0)
@@ -56,36 +51,46 @@ def _from_laws(seeds: Array, p: Array, n: Array, *, count: int) -> Array:
     return jnp.where(valid[..., None], counts, -1)
 
 
-def _over_keys(draw: Callable[..., Array]) -> Callable[..., Array]:
-    """Run `draw` in 64 bits. Its arguments lead with an axis of keys (or of 1), which `vmap` lengthens."""
+@contextlib.contextmanager
+def _wide() -> Iterator[None]:
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+@functools.partial(jax.jit, static_argnames=("size", "count"))
+def _draw(sampler: Sampler | None, seeds: Array, *laws_and_sizes: Array, size: int, count: int) -> Array:
+    """Counts [keys, count, |A|], from a sampler or else from laws and sizes.
+
+    `vmap` would trace the 64-bit work again outside `_wide`, and put the trials first. So it is told to lengthen
+    the leading axis of keys instead.
+    """
 
     @jax.custom_batching.custom_vmap
-    def call(seeds: Array, *arrays: Array) -> Array:
-        with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-            return draw(seeds, *arrays)
+    def call(sampler: Sampler | None, *arrays: Array) -> Array:
+        return _from_laws(count, *arrays) if sampler is None else _in_tiles(sampler.draw, size, arrays[0], count)
 
     @call.def_vmap
-    def batched(size: int, is_batched: list[bool], *arrays: Array) -> tuple[Array, bool]:
+    def batched(copies: int, is_batched: list[Any], sampler: Sampler | None, *arrays: Array) -> tuple[Array, bool]:
         keys = arrays[0].shape[-2]
-        merged = [
-            jnp.broadcast_to(array, (size, keys, *array.shape[1 + mapped :])).reshape(-1, *array.shape[1 + mapped :])
-            if mapped or index == 0 or len(array) > 1
-            else array
-            for index, (array, mapped) in enumerate(zip(arrays, is_batched, strict=True))
-        ]
-        counts = call(*merged)
-        return counts.reshape(size, keys, *counts.shape[1:]), True
 
-    return call
+        def merged(array: Array, mapped: bool) -> Array:
+            if not mapped and len(array) == 1 and array is not arrays[0]:
+                return array
+            rest = array.shape[1 + mapped :]
+            return jnp.broadcast_to(array, (copies, keys, *rest)).reshape(-1, *rest)
+
+        with _wide():
+            counts = _draw(sampler, *map(merged, arrays, is_batched[1:]), size=size, count=count)
+        return counts.reshape(copies, keys, count, size), True
+
+    return call(sampler, seeds, *laws_and_sizes)
 
 
 @functools.lru_cache(maxsize=8)
-def _tabled(law: bytes, n: int, count: int) -> Callable[..., Array]:
+def _sampler(law: bytes, n: int, draws: int) -> Sampler:
     p = np.frombuffer(law)
-    sampler = sampler_for(p / p.sum(), n, max(count, LEAST_DRAWS), jax.default_backend() == "cpu")
-    with jax.enable_x64(True), jax.ensure_compile_time_eval():
-        on_device = jax.device_put(sampler)
-    return jax.jit(_over_keys(lambda seeds: _from_sampler(seeds, on_device, size=len(p), count=count)))
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(sampler_for(p / p.sum(), n, draws, jax.default_backend() == "cpu"))
 
 
 def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -> Array:
@@ -115,9 +120,15 @@ def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -
     if count == 0:
         return jnp.zeros((*batch, size), jnp.int32)
     seeds = jax.random.bits(key, (1, 2), jnp.uint32)
-    if not is_traced([p, n]) and p.size == size and n.size == 1:
-        return _tabled(p.tobytes(), n.item(), count)(seeds).reshape(*batch, size)
-    xp = p.__array_namespace__()
-    laws = xp.reshape(p if p.size == size else xp.broadcast_to(p, (*batch, size)), (1, -1, size))
-    sizes = jnp.reshape(n if n.size == 1 else jnp.broadcast_to(n, batch), (1, -1))
-    return _over_keys(functools.partial(_from_laws, count=count))(seeds, laws, sizes).reshape(*batch, size)
+    with _wide():
+        if not is_traced([p, n]) and p.size == size and n.size == 1:
+            arguments: tuple[Any, ...] = _sampler(p.tobytes(), n.item(), max(count, LEAST_DRAWS)), seeds
+        else:
+            laws = (p if p.size == size else jnp.broadcast_to(p, (*batch, size))).reshape(1, -1, size)
+            arguments = (
+                None,
+                seeds,
+                jnp.asarray(laws),
+                jnp.reshape(n if n.size == 1 else jnp.broadcast_to(n, batch), (1, -1)),
+            )
+        return _draw(*arguments, size=size, count=count).reshape(*batch, size)

@@ -33,7 +33,7 @@ def fit_carefully(laws: Callable[[Array], Array], basis: Basis, optimizer: Any, 
         q = laws(chosen)
         if optimizer is None:
             r = take(fits.params, chosen)
-            start = basis.plain.T @ jnp.where(jnp.abs(r).sum(axis=0) < LARGEST_START, r, 0)
+            start = _anchor(basis.plain.T @ jnp.where(jnp.abs(r).sum(axis=0) < LARGEST_START, r, 0), q)
             # A distant symbol of tiny probability can make the decrement look small, so Newton goes further.
             done = descend(newton(), functools.partial(_survey, basis, q, EPSILON), start, NEWTON_STEPS, leave)
         else:
@@ -54,6 +54,11 @@ def tilted(p0: Array, f: Array) -> tuple[Array, Array]:
     return f - log_total, log_total
 
 
+def _anchor(function: Array, q: Array) -> Array:
+    """`function` less its mean under q, so that no large constant swamps the values that matter."""
+    return function.at[-len(q) :].add(-(q * function[-len(q) :]).sum(axis=0))
+
+
 def _survey(basis: Basis, q: Array, boundary_tolerance: float, params: Array) -> Survey:
     d, p0 = len(basis.plain), basis.p0[:, None]
     f = params[d:]
@@ -72,9 +77,7 @@ def _survey(basis: Basis, q: Array, boundary_tolerance: float, params: Array) ->
 
     def solve(gradient: Array) -> Array:
         along = inverse * (functions[:, d:] * gradient[d:]).sum(axis=1)
-        step = (along[:, None] * functions).sum(axis=0)
-        # Holding q(f) at 0 stops a large constant from swamping the values that matter.
-        return step.at[d:].add(-(q * step[d:]).sum(axis=0))
+        return _anchor((along[:, None] * functions).sum(axis=0), q)
 
     gradient = jnp.concatenate([jnp.zeros_like(params[:d]), w - q])
     direction = -solve(gradient)

@@ -38,7 +38,7 @@ def fit_mismatched(q: Any, p0: Any, features: Any, *, optimizer: Any = None) -> 
 
     >>> fit = fit_mismatched([0.1, 0.2, 0.7], [1 / 3, 1 / 3, 1 / 3], [[0, 1, 2]])
     >>> print(f"{fit.value:.4f} {fit.r[0]:.4f} {int(fit.status)}")
-    0.2948 1.0791 0
+    0.2917 1.0599 0
     """
     return _checked_fit("q", q, p0, features, optimizer)
 
@@ -50,7 +50,7 @@ def mismatched(x: Any, p0: Any, *, features: Any, optimizer: Any = None) -> Arra
     `theory.degrees_of_freedom(p0, features)` degrees. It is NaN if the fit does not converge; see `fit_mismatched`.
 
     >>> print(f"{mismatched([1, 2, 7], [1 / 3, 1 / 3, 1 / 3], features=[[0, 1, 2]]):.4f}")
-    0.2948
+    0.2917
     """
     return _checked_fit("x", x, p0, features, optimizer).value
 

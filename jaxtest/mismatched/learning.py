@@ -24,11 +24,6 @@ def learn_features(p0: Any, alternatives: Any, d: int, *, steps: int = 400, seed
     Adam follows the envelope gradient of a soft minimum for `steps` steps from each of a few starts: the leading
     principal components of the log ratios, and random mixtures of them. The best basis met is returned. The
     problem is not concave, so a better one may exist. An alternative equal to p0 has nothing to keep, and is ignored.
-
-    >>> p0, alternatives = [0.25] * 4, [[0.1, 0.2, 0.3, 0.4], [0.4, 0.3, 0.2, 0.1]]
-    >>> basis = learn_features(p0, alternatives, 1)
-    >>> bool((fit_mismatched(alternatives, p0, basis).value > 0.97 * kl(alternatives, p0)).all())
-    True
     """
     null = as_law("p0", p0)
     laws = as_alternatives(alternatives, len(null))

@@ -66,7 +66,7 @@ def _update(
 ) -> tuple[Array, NewtonState]:
     direction = -solve(gradient)
     if search is not None:
-        # A long step races towards a minimum at infinity, but overshoots in the other directions. A plain one mends that.
+        # A long step races to a minimum at infinity, but overshoots in other directions. A plain step mends that.
         length = jnp.minimum(search(direction), jnp.where(state.was_long, 1, jnp.inf))
         return length * direction, NewtonState(value, length * direction, length > 1)
     decrement = jnp.maximum(-(gradient * direction).sum(axis=0), 1e-30)

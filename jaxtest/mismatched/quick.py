@@ -84,7 +84,7 @@ def _expm1(f: Array) -> Array:
 
 
 def _solver(mean: Array, second: Array) -> Callable[[Array], Array]:
-    """Multiplication by the inverse of each lane's covariance, given its first moments and its upper triangle of second.
+    """Multiplication by the inverse of each lane's covariance, given its means and a triangle of second moments.
 
     The result is NaN where a pivot is too small to trust.
     """
@@ -94,7 +94,7 @@ def _solver(mean: Array, second: Array) -> Callable[[Array], Array]:
     floor = [LEAST_PIVOT * (1 + second[pair[k, k]]) for k in range(d)]
     if d > MOST_UNROLLED:
         lower = jnp.linalg.cholesky((second[pair] - mean[:, None] * mean).T, symmetrize_input=False)
-        sound = (jnp.diagonal(lower, axis1=1, axis2=2).T ** 2 > jnp.stack(floor)).all(axis=0)
+        sound = (jnp.stack(floor) < jnp.diagonal(lower, axis1=1, axis2=2).T ** 2).all(axis=0)
         return lambda vector: jnp.where(sound, cho_solve((lower, True), vector.T[..., None])[..., 0].T, jnp.nan)
 
     # Cholesky's method entry by entry, each a loop over lanes. XLA never repeats a division, so each is stored once.

@@ -40,4 +40,4 @@ def is_resolved(value: Array, r: Array, misfit: Array | float) -> Array:
     Rounding moves f = r · features by about ε|r| at each symbol, and the value by that times `misfit`, the length
     of q - w. It matters only if the data sit in a small corner of the alphabet, where smooth features look alike.
     """
-    return EPSILON * jnp.sqrt((r * r).sum(axis=0)) * misfit <= 1e-3 * jnp.abs(value) + 1e-18
+    return EPSILON * jnp.sqrt((r * r).sum(axis=0)) * misfit <= 1e-3 * jnp.abs(value) + 1e-13

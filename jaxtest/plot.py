@@ -84,6 +84,7 @@ def roc(ax: Axes, results: Mapping[str, Result], *, log: bool = False) -> None:
         ax.plot(x[0], y[0], label=_literal(name), **_line(index))
         ax.fill(np.r_[x[1], x[2][::-1]], np.r_[y[1], y[2][::-1]], color=_line(index)["color"], **_BAND)
     if log:
+        _keep_positive(ax, np.array([0.1, 1]))
         ax.set(xscale="log", yscale="log", xlabel="false alarm", ylabel="miss")
         _tick_logarithmically(ax.xaxis, 4)
         _tick_logarithmically(ax.yaxis, 6)
@@ -101,6 +102,7 @@ def error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$", yl
     """
     for index, (name, series) in enumerate(errors.items()):
         _draw_series(ax, index, name, sizes, np.exp(_logs(series)), zero=0.0)
+    _keep_positive(ax, np.ravel(sizes))
     ax.set(yscale="log", xlabel=xlabel, ylabel=ylabel)
     _tick_logarithmically(ax.yaxis, 6)
 
@@ -152,6 +154,12 @@ class _LogTicks(LogLocator):
             return LogLocator(subs=(1, 2, 5), numticks=9).tick_values(vmin, vmax)
         powers = MaxNLocator(self.most, integer=True, steps=[1, 2, 5, 10]).tick_values(low, high)
         return [10.0**power for power in powers if low <= power <= 0]
+
+
+def _keep_positive(ax: Axes, xs: np.ndarray) -> None:
+    """Gives log axes a range where every error is exactly 0, and so nothing was drawn."""
+    if np.isinf(ax.dataLim.minposy):
+        ax.update_datalim([(x, y) for x in xs for y in (0.1, 1)])
 
 
 def _tick_logarithmically(axis: Axis, most: int) -> None:

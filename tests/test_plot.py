@@ -70,6 +70,15 @@ def test_errors_by_threshold_lie_on_their_prediction(ax):
     np.testing.assert_allclose(ax.lines[0].get_data(), ax.lines[-1].get_data())
 
 
+def test_errors_that_are_all_exactly_0_leave_usable_log_axes():
+    left, right = Figure().subplots(1, 2)
+    disjoint = jt.evaluate(jt.Problem([1, 0], [0, 1], 6), {"heads": lambda x: x[1]}, jt.Exact())
+    plot.roc(left, disjoint, log=True)
+    plot.error(right, [6], {"heads": disjoint["heads"].at_false_alarm(0.05).miss})
+    left.figure.draw_without_rendering()
+    assert min(*left.get_xlim(), *left.get_ylim(), *right.get_ylim()) > 0
+
+
 def test_sizes_must_match(ax):
     with pytest.raises(ValueError, match="2 entries, but there are 3 sizes"):
         plot.error(ax, [1, 2, 3], {"rule": Estimate.from_logs(np.zeros(2))})

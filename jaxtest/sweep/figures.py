@@ -20,6 +20,7 @@ from jaxtest.sweep.summary import Summary
 T = TypeVar("T")
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_TICKS = 3, 4, 3, 6
+_LONGEST_TITLE = 31
 _AXIS_NAMES = ("alphabet_size", "n", "n_train")
 _AXIS_SYMBOLS = ("|A|", "n", "N")
 
@@ -89,8 +90,10 @@ def _roc_curves(store: Store, finished: set[Cell], size: int, *, log: bool) -> I
 
 
 def _title(ax: Axes, values: dict[str, object]) -> None:
+    *first, last = (f"{name} = {value}" for name, value in values.items() if value != "0")
+    gap = "\n" if len(", ".join([*first, last])) > _LONGEST_TITLE else " "
     # A fixed height spares matplotlib from measuring every tick label again for each title.
-    ax.set_title(", ".join(f"{name} = {value}" for name, value in values.items() if value != "0"), y=1.0)
+    ax.set_title(f"{', '.join(first)},{gap}{last}" if first else last, y=1.0)
 
 
 def _misses_along(summary: Summary, misses: np.ndarray, axis: int, level: float) -> Iterator[Drawing]:
@@ -117,7 +120,7 @@ def _misses_along(summary: Summary, misses: np.ndarray, axis: int, level: float)
     _finish(figure, axes)
     caption = (
         f"The {overview.miss_at(manifest, level)} against {_AXIS_SYMBOLS[axis]}: {overview.bands(manifest)}. "
-        "Where the value is 0, a hollow triangle marks the top of its band."
+        "Where the value is 0, only the top of its band is drawn, as a hollow triangle."
     )
     yield Drawing(f"miss_by_{_AXIS_NAMES[axis]}_at_{level:g}", caption, figure)
 

@@ -1,21 +1,23 @@
 """Estimates how long cells will take, by starting a few of them and keeping nothing."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from statistics import NormalDist
-from time import perf_counter
+from time import perf_counter, process_time
 
 import numpy as np
 
+from jaxtest.engine import devices
+from jaxtest.sweep import runner
 from jaxtest.sweep.grid import Cell
 from jaxtest.sweep.plan import Plan
 from jaxtest.sweep.rules import blamed_on
 from jaxtest.sweep.spec import MonteCarlo
 
 _SAMPLED_CELLS = 6
-_PROBE_SECONDS = 0.5
+_PROBE_SECONDS = 0.4
 
 
 class _Enough(Exception):
@@ -26,13 +28,14 @@ def seconds(plan: Plan, cells: Sequence[Cell]) -> float:
     """Roughly the time that `cells` take here: the mean over a stratified sample of them, plus compiling."""
     by_size = sorted(cells)
     strata = np.array_split(np.arange(len(cells)), min(_SAMPLED_CELLS, len(cells)))
-    total, compiled = 0.0, set()
+    # Here a small cell leaves cores idle, which several processes would fill: so go by the processor's time.
+    clock = perf_counter if runner.processes(plan, len(cells)) < 2 else lambda: process_time() / devices.threads()
+    total = 0.0
     for stratum in strata:
         cell = by_size[stratum[len(stratum) // 2]]
         with blamed_on(f"the cell {cell}"):
-            cold = 0.0 if cell.alphabet_size in compiled else _probe(plan, cell)[0]
-            warm, whole = _probe(plan, cell)
-        compiled.add(cell.alphabet_size)
+            cold, _ = _probe(plan, cell, clock)
+            warm, whole = _probe(plan, cell, clock)
         total += max(cold - warm, 0.0) + len(stratum) * whole
     return total
 
@@ -48,19 +51,19 @@ def without_width(plan: Plan) -> Plan:
     return replace(plan, sweep=plan.sweep.model_copy(update={"method": fixed}))
 
 
-def _probe(plan: Plan, cell: Cell) -> tuple[float, float]:
+def _probe(plan: Plan, cell: Cell, clock: Callable[[], float]) -> tuple[float, float]:
     """The seconds until the cell first reports progress, and until it would finish at the pace seen after that."""
-    start = perf_counter()
+    start = clock()
     marks: list[tuple[float, float]] = []
 
     def progress(fraction: float) -> None:
         if fraction > 0:
-            marks.append((perf_counter() - start, fraction))
+            marks.append((clock() - start, fraction))
             if marks[-1][0] - marks[0][0] >= _PROBE_SECONDS and fraction < 1:
                 raise _Enough
 
     with suppress(_Enough):
         plan.evaluate(cell, progress)
-        marks.append((perf_counter() - start, 1.0))
+        marks.append((clock() - start, 1.0))
     (first, begun), (last, reached) = marks[0], marks[-1]
     return first, last + ((1 - reached) * (last - first) / (reached - begun) if reached > begun else 0.0)

@@ -28,7 +28,7 @@ def run(
 
     An interruption or an error from the disk is raised once the cells under way have saved their tallies.
     """
-    count = _processes(plan, len(cells))
+    count = processes(plan, len(cells))
     if count < 2:
         return _share([Worker(plan, store, advance, warn)] * CELLS_AT_ONCE, cells)
     order = Order(plan.sweep, plan.home, store.folder, store.manifest)
@@ -37,7 +37,8 @@ def run(
         return _share([stack.enter_context(closing(Subprocess(order, n, advance, warn))) for n in shares], cells)
 
 
-def _processes(plan: Plan, cells: int) -> int:
+def processes(plan: Plan, cells: int) -> int:
+    """How many processes that many cells deserve. Under 2, they are done in this one."""
     if not devices.on_cpu() or any(callable(entry.use) for entry in plan.sweep.statistics.values()):
         return 1
     return min(devices.threads(), cells // CELLS_PER_PROCESS, MOST_PROCESSES)

@@ -54,13 +54,17 @@ class Method(Table):
 
     name: str
 
+    def aims(self, levels: tuple[float, ...]) -> tuple[float, ...]:
+        """Those of the sweep's levels that steer the method."""
+        return ()
+
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
         """The method object for one cell."""
         raise NotImplementedError
 
     def identity(self, levels: tuple[float, ...]) -> dict[str, Any]:
         """All of the method that a cell's result depends on."""
-        return self.model_dump(exclude={"budget"}, exclude_none=True)
+        return self.model_dump(exclude={"budget"}, exclude_none=True) | {"levels": self.aims(levels)}
 
 
 class MonteCarlo(Method):
@@ -69,12 +73,11 @@ class MonteCarlo(Method):
     width: Real | None = None
     relative: StrictBool = False
 
-    def build(self, seed: int, levels: tuple[float, ...]) -> Any:
-        settings = self.model_dump(exclude={"name"})
-        return jt.MonteCarlo(seed=seed, levels=tuple(sorted(levels)) if self.width else (), **settings)
+    def aims(self, levels: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted(levels)) if self.width else ()
 
-    def identity(self, levels: tuple[float, ...]) -> dict[str, Any]:
-        return super().identity(levels) | ({"levels": sorted(levels)} if self.width else {})
+    def build(self, seed: int, levels: tuple[float, ...]) -> Any:
+        return jt.MonteCarlo(seed=seed, levels=self.aims(levels), **self.model_dump(exclude={"name"}))
 
 
 class Exact(Method):
@@ -88,8 +91,11 @@ class RareEvent(Method):
     trials: Trials
     confidence: Probability = 0.95
 
+    def aims(self, levels: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(sorted(levels))
+
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
-        return jt.RareEvent(self.trials, seed, confidence=self.confidence)
+        return jt.RareEvent(self.trials, seed, confidence=self.confidence, levels=self.aims(levels))
 
 
 _METHODS: Models = {"monte_carlo": MonteCarlo, "exact": Exact, "rare_event": RareEvent}

@@ -83,8 +83,9 @@ class Worker:
 
         def progress(fraction: float) -> None:
             nonlocal done
-            self.advance(fraction - done)
-            done = fraction
+            if step := round((fraction - done) * 1024) / 1024:  # such steps add up without rounding
+                self.advance(step)
+                done += step
 
         reason = None
         try:

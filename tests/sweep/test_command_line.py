@@ -73,6 +73,7 @@ def test_the_estimate_extends_the_pace_and_counts_compiling_once(monkeypatch):
                 progress(step / 1000)
 
     plan = Clocked()
+    monkeypatch.setattr(forecast.runner, "processes", lambda *_: 1)
     monkeypatch.setattr(forecast, "perf_counter", lambda: plan.now)
     assert forecast.seconds(plan, [Cell(2, n, 0, 0, 0) for n in range(50)]) == pytest.approx(7 + 50 * 100)
     assert plan.now < 20

@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from jaxtest.sweep import archive, plan, report, runner, worker
+from jaxtest.sweep import archive, commands, plan, report, runner, worker
 
 RULES = """\
 import jax.numpy as jnp
@@ -56,6 +56,14 @@ def test_new_labels_order_and_levels_need_no_work(here, evaluated):
     here.run()
     assert len(evaluated) == 4
     assert here.summary() == here.uninterrupted()
+
+
+@pytest.mark.parametrize("method", [("2000", "2000\nwidth = 0.1"), ("monte_carlo", "rare_event")], ids=repr)
+def test_new_levels_need_new_work_where_they_steer_the_method(here, method):
+    here.edit(*method)
+    before = commands.check(here.file, here.out)[1].manifest.identities
+    here.edit("0.01, ", "0.2, ")
+    assert commands.check(here.file, here.out)[1].manifest.identities != before
 
 
 def test_another_statistic_changes_no_earlier_number(here):

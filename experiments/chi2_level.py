@@ -55,7 +55,7 @@ def run(effort: Effort) -> Report:
         Finding(
             "It is not reliable once the alphabet is large beside √n.",
             bool(series["Hoeffding"][worst].low > 2 * LEVEL),
-            f"Hoeffding's false alarm peaks at {level['Hoeffding'][worst]:.1%} at |A| = {sizes[worst]}, and is under "
+            f"Hoeffding's false alarm reaches {level['Hoeffding'][worst]:.1%} at |A| = {sizes[worst]}, and is under "
             f"{series['Hoeffding'][-1].high:.1g} at {sizes[-1]}. "
             f"Pearson's stays within {level['Pearson'].min():.1%} to {level['Pearson'].max():.1%}.",
         ),

@@ -75,9 +75,8 @@ def measure(problem: jt.Problem, statistic: Callable, method: Any, thresholds: A
 
 
 def rare_miss(problem: jt.Problem, statistic: Callable, level: float, trials: int) -> jt.Estimate:
-    """A tiny miss at a moderate false alarm: simulation finds the threshold, and importance sampling the miss."""
-    threshold = measure(problem, statistic, jt.MonteCarlo(trials)).at_false_alarm(level).threshold
-    return measure(problem, statistic, jt.RareEvent(trials), [threshold]).miss[0]
+    """The miss at a false alarm of `level`, by importance sampling."""
+    return measure(problem, statistic, jt.RareEvent(trials, levels=(level,))).at_false_alarm(level).miss
 
 
 def in_parallel(function: Callable[..., T], cases: Iterable[tuple]) -> list[T]:

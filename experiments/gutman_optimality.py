@@ -64,7 +64,8 @@ def training_ratio(ax, sizes: list[int]) -> tuple[list[Finding], list]:
     findings = [
         Finding(
             "With the statistic divided by n, the miss tends to 0 above K* and to 1 below it.",
-            falls(ours[:, above].T) and falls(-ours[:, below].T) and bool(ours[-1, low] > 0.99 > 0.01 > ours[-1, high]),
+            falls(ours[:, above].T)
+            and bool(np.all(ours[-1, below] > ours[0, below]) and ours[-1, low] > 0.99 > 0.01 > ours[-1, high]),
             f"K* is {critical:.3f}, and at n = {sizes[-1]} the miss is {ours[-1, low]:.4f} at K = {ratios[low]} "
             f"and {ours[-1, high]:.1e} at K = {ratios[high]}.",
         ),

@@ -37,7 +37,7 @@ def along_ratio(ax, sizes: np.ndarray) -> tuple[Finding, list]:
     ax.plot(RATIOS, limits, "kx", markersize=7, label="extrapolated")
     smooth = np.geomspace(RATIOS[0], RATIOS[-1])
     plot.prediction(ax, smooth, theory.gutman_exponent(*COINS, smooth, 0.0), "Rényi")
-    ax.set(xscale="log", xlabel="K = N / n", title="Gutman's rule, exact")
+    ax.set(xscale="log", ylim=(0, 0.36), xlabel="K = N / n", title="Gutman's rule, exact")
     ax.set_xticks(RATIOS, [f"{ratio:g}" for ratio in RATIOS])
     ax.minorticks_off()
     finding = Finding(
@@ -64,7 +64,7 @@ def with_second_sample(ax, sizes: np.ndarray, trials: int) -> tuple[list[Finding
     for marker, name, series in zip("osD", names, rates, strict=True):
         ax.semilogx(sizes, series, marker=marker, label=name)
     plot.prediction(ax, sizes[[0, -1]], [renyi] * 2, "Rényi")
-    ax.set(xlabel="$n$", ylim=(0, None), title="K = 1, with a second training sample")
+    ax.set(xlabel="$n$", title="K = 1, with a second training sample")
     gutman, universal, tuned = rates
     findings = [
         Finding(
@@ -89,7 +89,7 @@ def run(effort: Effort) -> Report:
     )
     sizes = np.array(effort.pick([50, 12800], *[[50, 200, 800, 3200, 12800]] * 2))
     second, more = with_second_sample(axes[1], sizes, effort.pick(2 * 10**4, 2 * 10**5, 10**8))
-    for ax, place in zip(axes, ("upper left", "lower right"), strict=True):
+    for ax, place in zip(axes, ("upper left", (0.14, 0.15)), strict=True):
         ax.set_ylabel("−log(miss) / $n$")
         ax.legend(loc=place)
     figure.suptitle(f"|A| = 2, false alarm {LEVEL:.0%}")

@@ -29,8 +29,7 @@ def run(effort: Effort) -> Report:
         plot.error(ax, sizes, {"exact": errors}, ylabel=name)
         plot.prediction(ax, smooth, bound, "corrected bound")
     axes[1].plot(smooth, printed_miss_bound(smooth), "--", color=plot.COLORS[1], label="printed bound")
-    axes[0].legend(loc="lower left")
-    axes[1].legend(loc="lower left")
+    figure.legend(*axes[1].get_legend_handles_labels(), loc="outside lower center", ncols=3)
     figure.suptitle(f"|A| = 2, N = {N_TRAIN:,}, r = {THRESHOLD}, δ = {DISTANCE}")
 
     false_alarm, miss = (values(errors) for errors in exact.values())

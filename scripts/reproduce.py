@@ -14,6 +14,8 @@ import time
 import traceback
 from pathlib import Path
 
+from PIL import Image  # matplotlib depends on it
+
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
@@ -31,6 +33,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     efforts.add_argument("--quick", dest="effort", action="store_const", const=Effort.QUICK, help="small sizes, for CI")
     efforts.add_argument("--large", dest="effort", action="store_const", const=Effort.LARGE, help="sizes for a GPU")
     parser.add_argument("--out", type=Path, help="the output folder; default: results/thesis/{quick,default,large}")
+    parser.add_argument("--docs", action="store_true", help="also replace the small pictures in docs/figures")
     parser.set_defaults(effort=Effort.DEFAULT)
     options = parser.parse_args(arguments)
     if unknown := [name for name in options.names if name not in NAMES]:
@@ -60,6 +63,13 @@ def write(report: Report, title: str, stem: Path) -> str:
     return text
 
 
+def shrink(picture: Path, folder: Path) -> None:
+    """Copy a figure at screen size and with a palette, to keep the repository small."""
+    with Image.open(picture) as image:
+        small = image.convert("RGB").resize([side * 3 // 5 for side in image.size], Image.Resampling.LANCZOS)
+    small.quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(folder / picture.name, optimize=True)
+
+
 def reproduce(name: str, effort: Effort, out: Path) -> bool:
     """Run one experiment, and say whether it reached the verdicts expected."""
     start = time.perf_counter()
@@ -80,6 +90,8 @@ def main(arguments: list[str] | None = None) -> int:
     names, start = options.names or NAMES, time.perf_counter()
     print(f"Running at {options.effort.value} effort on {describe()}\n", flush=True)
     failed = [name for name in names if not reproduce(name, options.effort, options.out)]
+    for name in set(names).difference(failed) if options.docs else ():
+        shrink(options.out / f"{name}.png", ROOT / "docs" / "figures")
     print(f"{len(names) - len(failed)} of {len(names)} experiments passed in {time.perf_counter() - start:.0f} s")
     print(f"Failed: {', '.join(failed)}" if failed else f"Figures, numbers and verdicts are in {options.out}")
     return 1 if failed else 0

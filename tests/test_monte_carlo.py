@@ -110,6 +110,20 @@ def test_a_statistic_that_spans_hundreds_of_orders_of_magnitude():
     assert 0 < expected.false_alarm.value[1] < 0.5
 
 
+def test_tiny_values_of_a_probability_are_not_ties_at_zero():
+    def less_likely(x, p0):
+        return -jax.scipy.stats.multinomial.pmf(x, 90, p0)
+
+    x = types(90)
+    pmf = stats.multinomial.pmf(x, 90, P0)
+    result = run(less_likely, jt.Problem(P0, P1, 90), thresholds=-1e-15)
+    assert_near(result.miss, stats.multinomial.pmf(x[pmf > 1e-15], 90, P1).sum(), 100_000)
+    found = jt.p_value(less_likely, jt.Exact(), x=[5, 15, 70], p0=P0)
+    assert found.value == pytest.approx(
+        pmf[pmf <= 1.000001 * stats.multinomial.pmf([5, 15, 70], 90, P0)].sum(), rel=1e-8, abs=0
+    )
+
+
 def test_chi_squared_thresholds_keep_their_level_at_a_billion_samples():
     def by_hand(x, p0):
         return jax.scipy.special.xlogy(x / x.sum(), x / x.sum() / p0).sum()

@@ -24,13 +24,30 @@ def _finite(values: np.ndarray) -> np.ndarray:
     return values[values.searchsorted(-np.inf, "right") : values.searchsorted(np.inf)]
 
 
+def _fades(sizes: np.ndarray, factor: float) -> bool:
+    """Whether ascending `sizes` shrink by that factor each time their rank is divided by 8, yet do not reach 0."""
+    least, less, more = sizes[len(sizes) // np.array([256, 32, 4])]
+    return bool(least > 0 and less > factor * least and more > factor * less)
+
+
+def _is_multiplicative(samples: list[np.ndarray]) -> bool:
+    """Whether the statistic only tends to 0, like minus a p-value or a ratio of likelihoods, and so has no ties there."""
+    if all(values[-1] <= 0 for values in samples):
+        return any(_fades(-values[::-1], 3) for values in samples)
+    # A divergence too crowds towards 0, and can reach it, so from above it takes more.
+    return all(values[0] >= 0 for values in samples) and any(_fades(values, 100) for values in samples)
+
+
 def spread_of(*samples: np.ndarray) -> float:
     """The smaller interquartile range of sorted, typical values under each hypothesis.
 
     Where the middle half is all one value, up to rounding, the quantiles move outwards until it is not.
+    It is 0 for a statistic whose tiny values are all meant.
     """
-    spreads = []
-    for values in filter(len, map(_finite, samples)):
+    spreads, finite = [], list(filter(len, map(_finite, samples)))
+    if _is_multiplicative(finite):
+        return 0.0
+    for values in finite:
         ranks = len(values) // 4 ** np.arange(1, 20)
         low, high = values[ranks], values[-1 - ranks]
         gaps, sizes = high - low, np.maximum(np.abs(low), np.abs(high))

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-TEMPORARY = ".*.tmp"
+TEMPORARY = ".jaxtest-*.tmp"
 _SEAL_LENGTH = 8
 
 

@@ -23,7 +23,7 @@ from jaxtest.engine.binding import KNOWN_LAWS, Bound
 from jaxtest.problem import Problem
 from jaxtest.sweep.families import stack
 from jaxtest.sweep.spec import Statistic
-from jaxtest.sweep.tables import BadKey, spell, spell_keys
+from jaxtest.sweep.tables import BadKey, brief, spell, spell_keys
 
 _MODULE_PREFIX = "jaxtest_rules_"
 
@@ -115,6 +115,9 @@ def _settings(function: Callable[..., Any], entry: Statistic) -> dict[str, Any]:
     known = [name for name in parameters if name not in ("x", *KNOWN_LAWS)]
     spell_keys(entry.model_dump(include={"features", "alternatives"}, exclude_none=True), known, others=open_ended)
     settings = spell_keys(entry.others, known, others=open_ended)
+    for key, value in settings.items():
+        if not isinstance(value, str | dict) and np.asarray(value).dtype == object:
+            raise BadKey(key, f"a setting is a number, text, a list or a table, not {brief(value)}")
     return {key: np.array(value) if isinstance(value, list) else value for key, value in settings.items()}
 
 

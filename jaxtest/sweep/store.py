@@ -20,7 +20,7 @@ from jaxtest.sweep.grid import Cell, Grid
 from jaxtest.sweep.tables import distinct
 
 FORMAT_VERSION = 1
-_MANIFEST = "manifest.json"
+_MANIFEST = "jaxtest.json"
 _ABANDONED_AFTER_SECONDS = 3600
 
 
@@ -84,7 +84,7 @@ class Store:
         if not path.exists() or path.read_bytes() != data:
             with archive.replacing(path) as file:
                 file.write(data)
-        for temporary in self.folder.glob(f"*/{archive.TEMPORARY}"):
+        for temporary in [*self.folder.glob(archive.TEMPORARY), *self.folder.glob(f"*/{archive.TEMPORARY}")]:
             with suppress(FileNotFoundError):  # a recent one may be another run's, which can move it at any moment
                 if time.time() - temporary.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     temporary.unlink()

@@ -157,6 +157,7 @@ P1 = '{ family = "zipf", exponent = 1.1 }'
         ("gutman = {}", "plugin_ratio = { smothing = 1 }", "statistics.plugin_ratio.smothing: unknown key"),
         ("gutman = {}", "plugin_ratio = { smoothing = -1 }", "smoothing must not be negative"),
         ("gutman = {}", 'plugin_ratio = { smoothing = "a" }', "smoothing must be"),
+        ("gutman = {}", "cressie_read = { power = 2020-01-01 }", "cressie_read.power: a setting is a number"),
         ("gutman = {}", "cressie_read = {}", "power"),
         ("gutman = {}", "mismatched = { features = [1, 2] }", "statistics.mismatched: each feature needs 3"),
         ("gutman = {}", 'mine = "absent.py:f"', "statistics.mine: there is no file"),

@@ -143,7 +143,7 @@ def test_a_folder_of_version_1_opens_and_counts_as_done(here, evaluated, method)
 
 def test_a_folder_of_a_later_version_is_left_alone(here):
     here.out.mkdir()
-    (here.out / "manifest.json").write_text('{"format_version": 2}')
+    (here.out / "jaxtest.json").write_text('{"format_version": 2}')
     assert "format version 2" in here.run(status=2)
     assert "format version 2" in here.call("status", here.out, status=2)
     assert here.count("**/*") == 1

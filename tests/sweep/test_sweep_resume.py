@@ -29,7 +29,7 @@ def test_a_finished_sweep_is_neither_run_nor_reported_again(here, evaluated, mon
     assert second.splitlines()[1:] == first.splitlines()[3:]
 
 
-@pytest.mark.parametrize("name", ["summary.csv", "report.html", "manifest.json", ".outputs.json"])
+@pytest.mark.parametrize("name", ["summary.csv", "report.html", "jaxtest.json", ".outputs.json"])
 def test_a_spoilt_output_is_written_again(here, evaluated, name):
     here.run()
     good = (here.out / name).read_bytes()
@@ -168,11 +168,12 @@ def test_a_full_disk_loses_nothing(here, monkeypatch):
 
 def test_only_abandoned_temporary_files_are_cleared(here):
     here.run()
-    old, recent = here.out / "cells/.old.tmp", here.out / "cells/.recent.tmp"
-    old.touch(), recent.touch()
-    os.utime(old, (0, 0))
+    for name in ["cells/.jaxtest-old.tmp", ".jaxtest-old.tmp", "cells/.users.tmp"]:
+        (here.out / name).touch()
+        os.utime(here.out / name, (0, 0))
+    (here.out / "cells/.jaxtest-recent.tmp").touch()
     here.run()
-    assert (old.exists(), recent.exists()) == (False, True)
+    assert {path.name for path in here.out.glob("**/*.tmp")} == {".users.tmp", ".jaxtest-recent.tmp"}
 
 
 def test_shards_share_out_the_cells(here, evaluated):

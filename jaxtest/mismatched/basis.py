@@ -17,12 +17,17 @@ class Basis(NamedTuple):
     """The features modulo constants on the support of p0. Each dependent row has become a row of zeros."""
 
     p0: Array  # [|A|]
-    plain: Array  # [d, d + |A|], orthonormal under the uniform law on the support; all coefficients refer to these
-    white: Array  # [d, d + |A|], orthonormal under p0, so that the Hessian at r = 0 is the identity
-    to_user: Array  # [d, d]: row i holds the coefficients of plain[i] in the user's features
+    scale: Array  # [d]: powers of two, so that dividing by them rounds nothing
+    plain: Array  # [d, d + |A|]: the user's rows over `scale`; all coefficients refer to these
+    white: Array  # [d, d + |A|]: orthonormal under p0, so that the Hessian at r = 0 is the identity
+    rounding: Array  # [d, 1]: how far off each value in a row of `plain` may be, in the type that it came in
     stray: Array  # [d, |A|]: the functions that vanish on the support, in units of their rounding
     leverage: Array  # [|A|]: how many times that rounding they may be off by, at each symbol off the support
-    noise: Array  # how far rounding may have moved the values in `plain`
+
+    @property
+    def present(self) -> Array:
+        """Which rows [d] are independent."""
+        return jnp.diag(self.plain) > 0
 
 
 def centre(functions: Array, weights: Array) -> Array:
@@ -62,27 +67,39 @@ def orthogonalise(functions: Array, weights: Array) -> tuple[Array, Array]:
 
 def basis_of(p0: Array, features: Array) -> Basis:
     """The span of `features` [d, |A|], in which a row counts as dependent if its type's rounding could explain it."""
-    d = len(features)
-    rounding = float(jnp.finfo(features.dtype).eps) if jnp.issubdtype(features.dtype, jnp.floating) else EPSILON
-    features, support = features.astype(jnp.float64), p0 > 0
-    scale = jnp.abs(jnp.where(support, features, 0)).max(axis=1)
-    scale = jnp.where(scale > 0, scale, jnp.abs(features).max(axis=1))
-    scale = jnp.where(scale > 0, scale, 1)
-    scaled = features / scale[:, None]
-    rows, variance = orthogonalise(jnp.hstack([jnp.eye(d), scaled]), support / support.sum(dtype=jnp.float64))
-    coefficients, values, spread = rows[:, :d], rows[:, d:], jnp.sqrt(variance)
-    length = jnp.sqrt((coefficients**2).sum(axis=1))
-    blur = length * (rounding / 2 + 16 * EPSILON) * (1 + jnp.sqrt(d / support.sum(dtype=jnp.float64)))
-    independent = spread > blur
-    unit = jnp.where(independent, 1 / spread, 0)[:, None]
-    plain = jnp.hstack([jnp.diag(independent.astype(jnp.float64)), values * unit])
+    d, support = len(features), p0 > 0
+    eps = float(jnp.finfo(features.dtype).eps) if jnp.issubdtype(features.dtype, jnp.floating) else EPSILON
+    features = features.astype(jnp.float64)
+    scale, largest = _scale(features, support)
+    scaled = jnp.hstack([jnp.eye(d), features / scale[:, None]])
+    size = support.sum(dtype=jnp.float64)
+    rows, variance = orthogonalise(scaled, support / size)
+    blur = jnp.linalg.norm(rows[:, :d] * largest, axis=1) * (eps / 2 + 16 * EPSILON) * (1 + jnp.sqrt(d / size))
+    independent = (variance > blur**2)[:, None]
+    plain = jnp.where(independent, scaled, 0)
+    exact = (features == jnp.round(features)).all(axis=1) & (scale < 1 / eps)
+    extrapolation = jnp.abs(jnp.where(independent, rows[:, d:] / jnp.sqrt(variance)[:, None], 0)).sum(axis=0)
     white, variance = orthogonalise(plain, p0)
     return Basis(
         p0=p0,
+        scale=scale,
         plain=plain,
-        white=white / jnp.sqrt(variance + EPSILON**2)[:, None],
-        to_user=coefficients * unit / scale,
-        stray=jnp.where(independent[:, None] | support, 0, values / blur[:, None]),
-        leverage=jnp.where(support, 0, 1 + jnp.abs(scaled).max(axis=0) + jnp.abs(plain[:, d:]).sum(axis=0)),
-        noise=jnp.clip(rounding * (length * unit[:, 0]).max(), 4 * EPSILON, 1e-6),
+        white=white / jnp.sqrt(floored(variance, white))[:, None],
+        rounding=(largest * (jnp.where(exact, 0, eps) + 8 * EPSILON))[:, None],
+        stray=jnp.where(independent | support, 0, rows[:, d:] / blur[:, None]),
+        leverage=jnp.where(support, 0, 1 + jnp.abs(scaled[:, d:]).max(axis=0) + extrapolation),
     )
+
+
+def floored(variance: Array, functions: Array) -> Array:
+    """`variance`, raised to what rounding alone gives `functions` [d, d + |A|, ...]."""
+    return variance + (EPSILON * jnp.abs(functions[:, : len(functions)]).sum(axis=1)) ** 2 + 1e-100
+
+
+def _scale(features: Array, support: Array) -> tuple[Array, Array]:
+    """The largest magnitude of each row, on the support if it has any there, as a power of two times the rest."""
+    largest = jnp.abs(jnp.where(support, features, 0)).max(axis=1)
+    largest = jnp.where(largest > 0, largest, jnp.abs(features).max(axis=1))
+    largest = jnp.where(largest > 0, largest, 1)
+    power = lax.bitcast_convert_type(lax.bitcast_convert_type(largest, jnp.int64) >> 52 << 52, jnp.float64)
+    return power, largest / power

@@ -72,17 +72,13 @@ def _climb(start: Array, p0: Array, laws: Array, divergences: Array, steps: int)
         shares = fit_mismatched(laws, p0, features).value / divergences
         return temperature * jax.nn.logsumexp(-jnp.log(shares + 1e-6) / temperature), shares.min()
 
-    def step(carry: tuple[Any, ...], temperature: Array) -> tuple[tuple[Any, ...], None]:
+    def step(carry: Any, temperature: Any) -> tuple[Any, None]:
         features, state, best_share, best = carry
         gradient, share = jax.grad(loss, has_aux=True)(features, temperature)
         updates, state = optimizer.update(gradient, state)
         better = share > best_share
-        return (
-            features + updates,
-            state,
-            jnp.where(better, share, best_share),
-            jnp.where(better, features, best),
-        ), None
+        best_share, best = jnp.where(better, share, best_share), jnp.where(better, features, best)
+        return (features + updates, state, best_share, best), None
 
     carry = (start, optimizer.init(start), jnp.array(-1.0), start)
     return lax.scan(step, carry, np.geomspace(WARMEST, COLDEST, steps))[0][2:]

@@ -41,6 +41,6 @@ def line_search(log_w: Array, change: Array, f: Array) -> Array:
     longest = jnp.minimum(LONGEST, 100 * (10 + jnp.abs(f).max(axis=0)) / size.max(axis=0))
     zero = jnp.zeros_like(longest)
     short = size.max(axis=0) < 0.25  # the quadratic model holds, and the full step converges fastest
-    start = (0, short, zero, zero, zero + jnp.inf, zero)
+    start: tuple[Array, ...] = (jnp.array(0), short, zero, zero, zero + jnp.inf, zero)
     _, found, t, low, _, _ = lax.while_loop(lambda carry: (carry[0] < TRIES) & ~carry[1].all(), attempt, start)
     return jnp.where(short, 1, jnp.where(found, t, low))

@@ -4,6 +4,7 @@ It vouches only for well-conditioned interior maxima, which are nearly all that 
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
@@ -33,7 +34,7 @@ def fit_quickly(target: Array, basis: Basis, eligible: Array) -> Fits:
     """Fit the means `target` [d, lanes] of `basis.white`. The parameters come back as coefficients of `basis.plain`."""
     d, lanes = target.shape
     white = basis.white[:, d:]
-    survey = functools.partial(_survey, white, _products(white, basis.p0), jnp.diag(basis.plain) == 0)
+    survey = functools.partial(_survey, white, _products(white, basis.p0), ~basis.present)
 
     def work(chosen: Array, fits: Fits, leave: Array) -> Fits:
         start = take(fits.params, chosen)
@@ -99,7 +100,7 @@ def _solver(mean: Array, second: Array) -> Callable[[Array], Array]:
 
     # Cholesky's method entry by entry, each a loop over lanes. XLA never repeats a division, so each is stored once.
     upper: dict[tuple[int, int], Array] = {}
-    for k, j in zip(*np.triu_indices(d), strict=True):
+    for k, j in itertools.combinations_with_replacement(range(d), 2):
         rest = second[pair[k, j]] - mean[k] * mean[j] - sum(upper[i, k] * upper[i, j] for i in range(k))
         upper[k, j] = jnp.sqrt(jnp.where(rest > floor[k], rest, jnp.nan)) if j == k else rest / upper[k, k]
 

@@ -70,7 +70,7 @@ def solve(weights: Array, p0: Array, features: Array, optimizer: Any, dtype: Any
 @functools.partial(jax.jit, static_argnums=(3, 4))
 def _solve_groups(weights: Array, p0: Array, features: Array, optimizer: Any, dtype: Any) -> Solution:
     # A loop, not vmap, which would make every group wait for the slowest and run every branch.
-    def solve_group(group: tuple[Array, ...]) -> Solution:
+    def solve_group(group: tuple[Array, Array, Array]) -> Solution:
         return _solve_block(*group, optimizer, dtype)
 
     if weights.shape[1] == 0:
@@ -116,7 +116,7 @@ def _report(fits: Fits, basis: Basis, q: Array, total: Array, p0_total: Array, d
 
     return Solution(
         value=by_status(jnp.maximum(fits.value, 0), jnp.inf),
-        r=by_status(basis.to_user.T @ fits.params, 0),
+        r=by_status(fits.params / basis.scale[:, None], 0),
         status=fits.status,
         slope_q=by_status((f - (q * f).sum(axis=0)) / total, 0),
         slope_p0=by_status((1 - ratio) / p0_total, 0),

@@ -9,6 +9,7 @@ from jaxtest.mismatched.basis import EPSILON
 
 # Far enough under the engine's tolerance for ties that types with equal values stay tied.
 TOLERANCE = 1e-12
+RESOLUTION = 1e-3  # a value that the features' own rounding could move by more than this share is withheld
 
 
 class Status(enum.IntEnum):
@@ -35,9 +36,9 @@ def is_at_optimum(value: Array, decrement: Array, reach: Array) -> Array:
 
 
 def is_resolved(value: Array, r: Array, misfit: Array | float) -> Array:
-    """Whether float64 features fix the value to 3 digits, given coefficients `r` [d, lanes] of an orthonormal basis.
+    """Whether float64 features fix the value to RESOLUTION. `r` is [d, lanes], and `misfit` is Σ |q - w|.
 
-    Rounding moves f = r · features by about ε|r| at each symbol, and the value by that times `misfit`, the length
-    of q - w. It matters only if the data sit in a small corner of the alphabet, where smooth features look alike.
+    Rounding moves f = r · features at each symbol, and the value by that times q - w. It matters only if the data
+    sit in a small corner of the alphabet, where smooth features look alike and r has to be huge.
     """
-    return EPSILON * jnp.sqrt((r * r).sum(axis=0)) * misfit <= 1e-3 * jnp.abs(value) + 1e-13
+    return EPSILON / 4 * jnp.abs(r).sum(axis=0) * misfit <= RESOLUTION * jnp.abs(value) + 1e-13

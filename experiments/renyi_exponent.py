@@ -59,7 +59,7 @@ def with_second_sample(ax, sizes: np.ndarray, trials: int) -> tuple[list[Finding
         return [*(r.miss[0] for r in results.values()), rare_miss(problem, rules["Gutman difference"], LEVEL, trials)]
 
     rates = -np.array([values(misses(n), "log_value") for n in sizes]).T / sizes
-    names = ["Gutman", "difference, for all laws", "difference, tuned to the laws"]
+    names = ["Gutman", "difference, all laws", "difference, tuned"]
     renyi = theory.gutman_exponent(*COINS, 1, 0.0)
     for marker, name, series in zip("osD", names, rates, strict=True):
         ax.semilogx(sizes, series, marker=marker, label=name)
@@ -89,7 +89,7 @@ def run(effort: Effort) -> Report:
     )
     sizes = np.array(effort.pick([50, 12800], *[[50, 200, 800, 3200, 12800]] * 2))
     second, more = with_second_sample(axes[1], sizes, effort.pick(2 * 10**4, 2 * 10**5, 10**8))
-    for ax, place in zip(axes, ("upper left", (0.14, 0.15)), strict=True):
+    for ax, place in zip(axes, ("upper left", (0.3, 0.13)), strict=True):
         ax.set_ylabel("−log(miss) / $n$")
         ax.legend(loc=place)
     figure.suptitle(f"|A| = 2, false alarm {LEVEL:.0%}")

@@ -44,7 +44,7 @@ def log_poisson(count: Array, mean: Array) -> Array:
 
 def _multisets(ranks: np.ndarray, length: int, largest: int) -> np.ndarray:
     """The non-decreasing sequences [length, ranks] over 0, ..., largest that have these colexicographic ranks."""
-    tables = []
+    tables: list[np.ndarray] = []
     for _ in range(length - 1):
         tables.append(np.cumsum(tables[-1] if tables else np.arange(largest + 1)))  # C(c + k - 1, k) for k = 2, 3, ...
     digits = []
@@ -66,10 +66,10 @@ class Position(NamedTuple):
 class Walk:
     """What the device needs to step through one sample's types. Sizes and laws are data, so they compile nothing."""
 
-    size: np.ndarray
-    following: np.ndarray  # [|A|]: the next symbol that can occur, cyclically
-    first: np.ndarray  # the first symbol that can occur
-    laws: np.ndarray  # [hypotheses, |A|]: n p for a long sample, else log p
+    size: Any
+    following: Any  # [|A|]: the next symbol that can occur, cyclically
+    first: Any  # the first symbol that can occur
+    laws: Any  # [hypotheses, |A|]: n p for a long sample, else log p
     long: bool = dataclasses.field(metadata={"static": True})
 
     def log_probability(self, position: Position) -> Array:

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -102,12 +103,11 @@ def _walk_into_bins(
         following, (values, log_probability) = _visit(bound, walks, carry[0])
         return following, carry[1].add(grid, values, jnp.where(taken < left, log_probability, -jnp.inf))
 
-    return lax.fori_loop(0, STEPS, advance, (starts, Running.start(grid, 2, len(left), shallow=shallow)))[1].finish(
-        grid
-    )
+    empty = Running.start(grid, 2, len(left), shallow=shallow)
+    return lax.fori_loop(0, STEPS, advance, (starts, empty))[1].finish(grid)
 
 
-def _distinct(tally: Tally, kind: str) -> Tally:
+def _distinct(tally: Tally, kind: Literal["quicksort", "stable"]) -> Tally:
     """Single values put in order, with equal ones joined."""
     tally = tally.select(np.argsort(tally.low, kind=kind))
     return tally.join(tally.low[1:] != tally.low[:-1])
@@ -171,7 +171,9 @@ class _Enumeration:
         null, alternative, anywhere = self.pilot()
         spread = spread_of(null, alternative)
         cuts = np.zeros(0) if self.job.thresholds is None else cut(self.job.thresholds, spread)
-        grid = Grid.fit([null, alternative], [anywhere], cuts)
+        # Fewer bins stay in cache. More tighten the AUC's bracket, which matters only if the hypotheses overlap.
+        ordered = np.searchsorted(null, alternative).sum() / max(len(null) * len(alternative), 1)
+        grid = Grid.fit([null, alternative], [anywhere], cuts, 2**15 if 0.01 < ordered < 0.99 else 2**13)
         tally, summary = self.job.fold(
             f"bins{self.stage}",
             self.units,

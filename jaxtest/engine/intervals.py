@@ -2,7 +2,8 @@
 
 With U the weight in a tail and L the rest, the estimate is U / (U + L). Its logit has variance 1/e(U) + 1/e(L),
 where e = (Σw)² / Σw² is a side's effective number of trials. That normal interval is used only where both sides
-can be trusted, since a few heavy weights are the one sign that heavier ones were missed.
+can be trusted. A few heavy weights are one sign that heavier ones were missed. The other is weight in places that
+only a single tilt reaches: by Good and Turing's argument, about as much again lies where none does.
 """
 
 from typing import NamedTuple
@@ -13,17 +14,29 @@ from scipy.special import log_expit, ndtri
 from jaxtest.engine.pilot import BASE_SHARE
 from jaxtest.results import Estimate
 
-POWERS = (1, 2, 4)  # the sums of these powers of the weights are tallied
+KINDS = 4  # of weight, as in `Side`
 LEAST_EFFECTIVE = 100  # a side is trusted from this many effective trials
 HEAVIEST = 0.03  # if its heaviest weights, (Σw⁴)^¼, are at most this share of it
+LONELY = 0.1  # and its lonely weights are at most this share
+
+
+def kinds_of(log_weights: np.ndarray, log_without: np.ndarray, log_tails: np.ndarray) -> np.ndarray:
+    """The terms of `Side` [KINDS, trials].
+
+    A draw is lonely if, `without` its own tilt, it would by itself be a good part of the tail that it is in: the
+    rest of the mixture would seldom have got there. `log_tails` is the weight expected in that tail.
+    """
+    lonely = np.where(log_without > log_tails + np.log(LONELY), log_weights, -np.inf)
+    return np.stack([log_weights, 2 * log_weights, 4 * log_weights, lonely])
 
 
 class Side(NamedTuple):
-    """The logs of Σw, Σw² and Σw⁴ over one side of each threshold."""
+    """The logs of Σw, Σw², Σw⁴ and the sum of the lonely weights, over one side of each threshold."""
 
     log_sum: np.ndarray
     log_squares: np.ndarray
     log_fourths: np.ndarray
+    log_lonely: np.ndarray
 
     def _share(self, log_part: np.ndarray) -> np.ndarray:
         return np.exp(np.subtract(log_part, self.log_sum, out=np.zeros_like(log_part), where=self.log_sum > -np.inf))
@@ -32,12 +45,13 @@ class Side(NamedTuple):
         """Relative to the sum's square: one over the effective number of trials."""
         return self._share(self.log_squares / 2) ** 2
 
-    def heaviest(self) -> np.ndarray:
-        """A bound on the share of the heaviest weight."""
-        return self._share(self.log_fourths / 4)
+    def missed(self) -> np.ndarray:
+        """A share for what was never drawn: one more heaviest weight (Fay and Feuer, 1997), and the lonely ones."""
+        return self._share(self.log_fourths / 4) + self._share(self.log_lonely)
 
     def trusted(self) -> np.ndarray:
-        return (self.variance() <= 1 / LEAST_EFFECTIVE) & (self.heaviest() <= HEAVIEST)
+        even = (self.variance() <= 1 / LEAST_EFFECTIVE) & (self._share(self.log_fourths / 4) <= HEAVIEST)
+        return even & (self._share(self.log_lonely) <= LONELY)
 
 
 def _log_ceiling(side: Side, log_total: np.ndarray, alpha: float) -> np.ndarray:
@@ -62,8 +76,7 @@ def falling_tail(tail: Side, rest: Side, confidence: float) -> Estimate:
     log_value, trusted = np.minimum.accumulate(tail.log_sum - log_total), tail.trusted() & rest.trusted()
     logit = np.where(trusted, tail.log_sum - rest.log_sum, 0)
     reach = ndtri(1 - alpha / 2) * np.sqrt(tail.variance() + rest.variance())
-    # Either side may have missed one more weight like its heaviest (Fay and Feuer, 1997).
-    low, high = logit - reach - rest.heaviest(), logit + reach + tail.heaviest()
+    low, high = logit - reach - rest.missed(), logit + reach + tail.missed()
     last_high = np.minimum.accumulate(np.where(trusted, high, np.inf)) + np.log(2)
     next_low = np.maximum.accumulate(np.where(trusted, low, -np.inf)[::-1])[::-1] - np.log(2)
     markov, markov_rest = (side.log_sum - log_total + np.log(alpha / 2) for side in (tail, rest))

@@ -8,6 +8,7 @@ how two samples of one law come to look different.
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -35,7 +36,7 @@ def _log_gamma_variates(states: Array, shape: Array) -> Array:
     raised, bins = shape + 1, jnp.arange(len(shape))[:, None]
     scale = lax.rsqrt(2 * raised - 1)
 
-    def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+    def attempt(carry: tuple[Array, Any]) -> tuple[Array, Any]:
         drawn, tries = carry
         u, v = (bits.uniform(states, bins + (2 * tries + k) * len(shape)) for k in (1, 2))
         logistic = log_ratio(u, 1 - u, 2 * u - 1)
@@ -114,16 +115,30 @@ class _Densities(NamedTuple):
     reshuffles: _Spreads
 
 
-@functools.partial(kernel, static_argnames="parts")
-def _mix(densities: _Densities, shares: Array, block: tuple[Array, ...], parts: bool) -> tuple[Array, ...]:
-    """The log of the mixture over the base law [lanes], and with `parts` each component over the mixture."""
+def _mix(densities: _Densities, shares: Array, block: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+    """The log of the mixture over the base law [lanes]; each component [components, lanes] and the mixture, scaled."""
     cells, *twins = (array.astype(float) for array in block)
     kinds = [jnp.tensordot(densities.slopes, cells), densities.spreads.log_ratios(cells)]
     log_ratios = jnp.concatenate([*kinds, densities.reshuffles.log_ratios(twins[0]) + twins[1]] if twins else kinds)
     peak = log_ratios.max(axis=0)
     ratios = jnp.exp(log_ratios - peak)
     mixture = shares @ ratios
-    return (peak + log(mixture), (ratios / mixture).astype(jnp.float32))[: 1 + parts]
+    return peak + log(mixture), ratios, mixture
+
+
+@kernel
+def _parts(densities: _Densities, shares: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+    log_mixture, ratios, mixture = _mix(densities, shares, block)
+    return log_mixture, (ratios / mixture).astype(jnp.float32)
+
+
+@kernel
+def _density(densities: _Densities, shares: Array, rays: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+    log_mixture, ratios, mixture = _mix(densities, shares, block[1:])
+    source = block[0]
+    own = jnp.where(rays[source], (rays * shares) @ ratios, shares[source] * ratios[source, jnp.arange(len(source))])
+    tilted = (source > 0) & (source < len(densities.slopes))
+    return log_mixture, log_mixture + log(jnp.maximum(1 - tilted * own / mixture, 1e-15))
 
 
 class Proposal:
@@ -133,12 +148,16 @@ class Proposal:
         tilts: laws [components, groups, bins]. The first is the base law, whose share bounds every weight.
         spreads: Dirichlet parameters [components, groups, bins].
         widths: how many times the variance of each reshuffle exceeds the true one, less 1.
+        rays: how many tilts after the first count as one, since they lie in a row and were not found one by one.
     """
 
-    def __init__(self, target: Target, tilts: np.ndarray, spreads: np.ndarray, widths: np.ndarray) -> None:
+    def __init__(
+        self, target: Target, tilts: np.ndarray, spreads: np.ndarray, widths: np.ndarray, rays: int = 0
+    ) -> None:
         self.target = target
         self.kinds = np.repeat([0, 1, 2], [len(tilts), len(spreads), len(widths) if target.twins else 0])
         self.shares = np.full(len(self.kinds), 1 / len(self.kinds))
+        self._rays = np.isin(np.arange(len(self.kinds)), range(1, rays + 1))
         totals = spreads.sum(axis=-1)
         # A reshuffle starts from a draw of the base law.
         first = [0] * np.count_nonzero(self.kinds == 2)
@@ -156,8 +175,8 @@ class Proposal:
             _Spreads.of(reshuffles, np.tile(self._chances, (len(law), 1))),
         )
 
-    def sample(self, seed: Seed, trials: int) -> tuple[np.ndarray, np.ndarray]:
-        """Cells [groups, bins, trials], and the log of the target over the base law at each.
+    def sample(self, seed: Seed, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Cells [groups, bins, trials], the log of the target over the base law at each, and its component.
 
         Components take turns in proportion to their shares, from a random offset. That is unbiased, has no
         more variance than choosing at random, and keeps the costly components together in few blocks.
@@ -175,7 +194,7 @@ class Proposal:
                 (*seed, "reshuffle"), cells[..., first:], components[first:] - np.argmax(self.kinds)
             )
             log_excess[first:][~possible] = -np.inf
-        return cells, log_excess
+        return cells, log_excess, components
 
     def _reshuffle(self, seed: Seed, cells: np.ndarray, components: np.ndarray) -> np.ndarray:
         """Deal the twins' pooled counts out again in place, and say where the commonest symbol could even the sizes."""
@@ -193,13 +212,20 @@ class Proposal:
         """What `_mix` takes. A reshuffle draws all symbols but one, where the base law conditions on n."""
         if not self.target.twins:
             return (cells,)
-        shared, (size, other) = np.stack(cells[self.target.twins], axis=1), self.target.sizes[self.target.twins]
+        shared, (size, other) = cells[self.target.twins].swapaxes(0, 1), self.target.sizes[self.target.twins]
         last, chance = shared[self._last].astype(np.int64), self._chances[0]
         correction = log_binomial(size, size + other, chance) - log_binomial(last[0], last.sum(axis=0), chance)
         shared[self._last] = 0
         return cells, shared, correction
 
-    def density(self, cells: np.ndarray, *, parts: bool = False) -> tuple[np.ndarray, ...]:
-        """The log of the mixture over the base law [trials], and with `parts` each component over the mixture."""
-        mix = functools.partial(_mix, *jax.device_put((self._densities, self.shares)), parts=parts)
-        return in_blocks(mix, self._arrays(cells), lanes_for(max(self.target.laws.size, len(self.kinds) // 10)))
+    def parts(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log of the mixture over the base law [trials], and each component over the mixture."""
+        return self._in_blocks(_parts, (), self._arrays(cells))
+
+    def density(self, cells: np.ndarray, components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log of the mixture over the base law [trials], and the same without the tilt that made each draw."""
+        return self._in_blocks(_density, (self._rays,), (components, *self._arrays(cells)))
+
+    def _in_blocks(self, function: Callable[..., Any], settings: tuple[Any, ...], arrays: tuple[Any, ...]) -> Any:
+        bound = functools.partial(function, *jax.device_put((self._densities, self.shares, *settings)))
+        return in_blocks(bound, arrays, lanes_for(max(self.target.laws.size, len(self.kinds) // 8)))

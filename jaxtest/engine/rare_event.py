@@ -4,7 +4,6 @@ import dataclasses
 import warnings
 from collections.abc import Sequence
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.special import ndtri
@@ -12,15 +11,17 @@ from scipy.special import ndtri
 from jaxtest.checks import MAX_TRIALS, as_count, as_probability
 from jaxtest.engine import pilot
 from jaxtest.engine.devices import kernel
-from jaxtest.engine.intervals import POWERS, Side, falling_tail
+from jaxtest.engine.intervals import KINDS, Side, falling_tail, kinds_of
 from jaxtest.engine.job import Job
 from jaxtest.engine.proposals import Seed, draw
 from jaxtest.engine.scoring import lanes_for
+from jaxtest.engine.search import Tail
 from jaxtest.engine.targets import Hypothesis, Target
 from jaxtest.engine.thresholds import cut, spread_of
 from jaxtest.engine.weighted import Grid, Running, Summary, Tally, merge, moments
 from jaxtest.results import Curve, Estimate, Result
 
+BINS = 2**12
 BLOCKS = 8  # in one unit of work
 
 
@@ -38,8 +39,9 @@ class RareEvent:
     multinomials and Dirichlet-multinomials, to the given thresholds and `levels`, or else to the whole curve down
     to 1e-100. It needs nothing but the statistic's values (the cross-entropy method; Rubinstein and Kroese, 2004).
 
-    Where a tail has under 100 effective trials, (Σw)² / Σw², or rests on a few heavy weights, its interval widens
-    to bounds that do not rely on the fit. At a given threshold or level, a `RareEventWarning` says so too.
+    Where a tail has under 100 effective trials, (Σw)² / Σw², or rests on a few heavy weights or on places that
+    the pilot found only once, its interval widens to bounds that do not rely on the fit. At a given threshold or
+    level, a `RareEventWarning` says so too.
 
     Args:
         trials: weighted draws under each hypothesis, 100 or more.
@@ -112,22 +114,24 @@ class _Simulation:
         given = np.zeros(0) if job.thresholds is None else job.thresholds
         goals = np.unique(cut(np.append(given, self.thresholds_at_levels(targets[0])), self.spread))
         goals = goals[goals > -np.inf]
-        tails = [pilot.Tail(targets[0], 1, goals), pilot.Tail(targets[-1], -1, np.nextafter(-goals, np.inf))]
+        tails = [Tail(targets[0], 1, goals), Tail(targets[-1], -1, np.nextafter(-goals, np.inf))]
         self.fits = job.map(
             len(targets), lambda index: pilot.fit(tails[index], (method.seed, "pilot", index), method.trials)
         )
-        self.grid = Grid.fit(typical, [fit.values for fit in self.fits], np.unique(cut(given, self.spread)))
+        self.grid = Grid.fit(
+            typical, [fit.tail.sign * fit.heights for fit in self.fits], np.unique(cut(given, self.spread)), BINS
+        )
 
     def thresholds_at_levels(self, null: Target) -> np.ndarray:
-        method, whole = self.method, pilot.Tail(null, 1, np.zeros(0))
+        method, whole = self.method, Tail(null, 1, np.zeros(0))
         if not method.levels:
             return np.zeros(0)
         (fit,) = self.job.map(1, lambda _: pilot.fit(whole, (method.seed, "levels"), method.trials))
-        return fit.thresholds(method.levels)
+        return fit.heights_at(method.levels)
 
     def run(self, stage: int) -> tuple[Tally, Summary, float]:
-        """The tally, whose kinds of weight are [power, target] flattened, its summary and the statistic's spread."""
-        empty = Tally.empty(len(POWERS) * len(self.fits), self.grid.size), Summary.empty(len(self.fits))
+        """The tally, whose kinds of weight are [kind, target] flattened, its summary and the statistic's spread."""
+        empty = Tally.empty(KINDS * len(self.fits), self.grid.size), Summary.empty(len(self.fits))
         units, stages = -(-self.method.trials // self.size), len(self.job.statistics)
         span = (stage + 0.25) / stages, (stage + 1) / stages
         tally, summary = self.job.fold(f"weights{stage}", units, self.work, merge, empty, span)
@@ -140,11 +144,14 @@ class _Simulation:
         return tally, Summary(*map(np.concatenate, zip(*summaries, strict=True)))
 
     def weigh(self, index: int, unit: int) -> tuple[Tally, Summary]:
-        proposal, trials = self.fits[index].proposal, min(self.size, self.method.trials - unit * self.size)
-        cells, log_excess = proposal.sample((self.method.seed, index, unit), trials)
-        values, log_weights = proposal.target.values(cells, log_excess), log_excess - proposal.density(cells)[0]
-        padding, grid = (0, self.size - trials), self.grid._replace(middles=self.grid.middles[[index]])
-        return _tally(np.pad(values, padding), np.pad(log_weights, padding, constant_values=-np.inf), grid)
+        fit, trials = self.fits[index], min(self.size, self.method.trials - unit * self.size)
+        cells, log_excess, components = fit.proposal.sample((self.method.seed, index, unit), trials)
+        values = fit.tail.target.values(cells, log_excess)
+        log_weights, log_without = log_excess - np.array(fit.proposal.density(cells, components))
+        log_tails = fit.log_tails_at(fit.tail.sign * values) + np.log(self.method.trials)
+        padding, grid = (0, self.size - trials), dataclasses.replace(self.grid, middles=self.grid.middles[[index]])
+        kinds = np.pad(kinds_of(log_weights, log_without, log_tails), ((0, 0), padding), constant_values=-np.inf)
+        return _tally(np.pad(values, padding), kinds, grid)
 
 
 def _typical(target: Target, seed: Seed) -> np.ndarray:
@@ -157,8 +164,7 @@ def _typical(target: Target, seed: Seed) -> np.ndarray:
 
 @kernel
 def _tally(values: Array, log_weights: Array, grid: Grid) -> tuple[Tally, Summary]:
-    powers = jnp.stack([power * log_weights for power in POWERS])
-    return Running.start(grid, len(POWERS), len(values)).add(grid, values, powers).finish(grid)
+    return Running.start(grid, KINDS, len(values)).add(grid, values, log_weights).finish(grid)
 
 
 def _sure_at_first(error: Estimate) -> Estimate:

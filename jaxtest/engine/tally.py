@@ -38,7 +38,7 @@ def merge(a: Tally, b: Tally) -> Tally:
     """The tally of both sets of trials, by Chan's update."""
     finite = a.finite + b.finite
     with np.errstate(over="ignore", invalid="ignore"):
-        gap, share = b.mean - a.mean, b.finite / max(finite, 1)
+        gap, share = b.mean - a.mean, b.finite / np.maximum(finite, 1)
         mean, squares = a.mean + gap * share, a.squares + b.squares + gap * (gap * share * a.finite)
     extremes = np.array([min(a.extremes[0], b.extremes[0]), max(a.extremes[1], b.extremes[1])])
     return Tally(a.below + b.below, finite, mean, squares, extremes)

@@ -31,7 +31,7 @@ def _fades(sizes: np.ndarray, factor: float) -> bool:
 
 
 def _is_multiplicative(samples: list[np.ndarray]) -> bool:
-    """Whether the statistic only tends to 0, like minus a p-value or a ratio of likelihoods, and so has no ties there."""
+    """Whether the statistic only tends to 0, like minus a p-value or a likelihood ratio, and so has no ties there."""
     if all(values[-1] <= 0 for values in samples):
         return any(_fades(-values[::-1], 3) for values in samples)
     # A divergence too crowds towards 0, and can reach it, so from above it takes more.

@@ -5,6 +5,7 @@ from values to bins will do, every bin's least value is a threshold whose errors
 and a bin that holds a single value is seen to be a tie.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -19,7 +20,6 @@ from jaxtest.engine.thresholds import cut
 from jaxtest.numerics import log
 from jaxtest.results import Moments
 
-BINS = 2**13
 # A cell of the grid is an eighth of an octave: a float64's sign, exponent and first three bits.
 CELL_BITS = 49
 CELLS = 2 ** (64 - CELL_BITS)
@@ -43,19 +43,22 @@ def _middle(values: np.ndarray) -> float:
     return float(np.quantile(finite, 0.5, method="lower")) if len(finite) else 0.0
 
 
-class Grid(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Grid:
     """An increasing map from values to bins: logarithmic cells about a centre, each divided evenly.
 
-    Finding a bin takes two lookups where a search would take thirteen.
+    Finding a bin takes two lookups where a search would take a dozen or more.
     """
 
     centre: Any
     starts: Any  # [CELLS + 1]: the first bin of each cell
     cuts: Any  # ascending; no bin lies across one
     middles: Any  # [hypotheses]: a typical value, about which sums of squares do not cancel
+    bins: int = dataclasses.field(metadata={"static": True})  # at most 2^15, not counting the cuts
 
     @classmethod
-    def fit(cls, typical: Sequence[np.ndarray], others: Sequence[np.ndarray], cuts: np.ndarray) -> "Grid":
+    def fit(cls, typical: Sequence[np.ndarray], others: Sequence[np.ndarray], cuts: np.ndarray, bins: int) -> "Grid":
         """A grid whose bins are shared equally among each hypothesis's `typical` values and each of `others`."""
         finite = [values[np.isfinite(values)] for values in (*typical, *others) if np.isfinite(values).any()]
         centre = _middle(finite[0]) / 2 if finite else 0.0
@@ -68,15 +71,15 @@ class Grid(NamedTuple):
             np.bincount(_cell(_ordered(values)), minlength=CELLS) / len(values)
             for values in [*offsets, np.concatenate([-scales, scales])]
         )
-        starts = np.append(0, np.cumsum(shares)) * ((BINS - 5) / np.sum(shares)) + 1
+        starts = np.append(0, np.cumsum(shares)) * ((bins - 5) / np.sum(shares)) + 1
         # Repeating the cuts up to 0, 1, 7, 63, ... of them leaves few shapes to compile.
         padded = next(size for size in (0, 1, *(8**k - 1 for k in range(1, 20))) if size >= len(cuts))
         middles = np.array([_middle(values) for values in typical])
-        return cls(np.asarray(centre), starts.astype(np.int32), np.sort(np.resize(cuts, padded)), middles)
+        return cls(np.asarray(centre), starts.astype(np.int32), np.sort(np.resize(cuts, padded)), middles, bins)
 
     @property
     def size(self) -> int:
-        return BINS + len(self.cuts)
+        return self.bins + len(self.cuts)
 
     def locate(self, values: Array) -> Array:
         """The bin of each value. Each infinity has its own, and NaN has the last."""
@@ -88,7 +91,7 @@ class Grid(NamedTuple):
         def bins() -> Array:
             within = ((ordered >> (CELL_BITS - 16)) & 0xFFFF).astype(jnp.int32)
             index = start + ((within * (end - start)) >> 16)
-            index = jnp.where(values == -jnp.inf, 0, jnp.where(values == jnp.inf, BINS - 2, index))
+            index = jnp.where(values == -jnp.inf, 0, jnp.where(values == jnp.inf, self.bins - 2, index))
             if len(self.cuts) > 7:
                 index += jnp.searchsorted(self.cuts, values, side="right")
             else:

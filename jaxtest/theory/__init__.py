@@ -1,6 +1,6 @@
 """What theory predicts, in NumPy float64, to lay beside measured errors.
 
-Nothing here uses JAX or the engine's formulas, so agreement between the two is a check on both. Logs are
+It shares no formula with the engine, so agreement between the two is a check on both. Logs are
 natural, thresholds and exponents are per test sample, and `ratio` is n_train / n.
 """
 

@@ -29,17 +29,18 @@ def misses(shape: str, size: int, trials: int) -> list[jt.Estimate]:
 
 
 def run(effort: Effort) -> Report:
-    sizes = effort.pick([10, 200], [4, 10, 20, 50, 200, 1000], [4, 10, 20, 50, 200, 1000, 5000])
+    sizes = effort.pick([10, 200], [10, 20, 50, 200, 1000], [10, 20, 50, 200, 1000, 5000])
     trials = effort.pick(10**4, 10**5, 10**7)
     figure, axes = panels(1, len(SHAPES))
     rows, miss = [], {}
     for ax, shape in zip(axes, SHAPES, strict=True):
         series = dict(zip(NAMES, zip(*(misses(shape, size, trials) for size in sizes), strict=True), strict=True))
-        plot.error(ax, sizes, series, xlabel="|A|", ylabel=f"miss at a false alarm of {LEVEL:.0%}")
-        ax.set(xscale="log", ylim=(0.01, 1.1), title=f"{shape} alternative, n = {N}")
+        plot.error(ax, sizes, series, xlabel="|A|")
+        ax.set(xscale="log", ylim=(0.01, 1.1), title=f"{shape} alternative")
         miss[shape] = np.array([values(series[name]) for name in NAMES])
         rows += table(alternative=shape, alphabet_size=sizes, **dict(zip(NAMES, miss[shape], strict=True)))
     figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.suptitle(f"n = {N}, false alarm {LEVEL:.0%}")
 
     (best, cubic, hoeffding), rough = miss["smooth"], miss["alternating"]
     findings = [

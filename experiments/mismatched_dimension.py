@@ -35,7 +35,7 @@ def worst_miss(statistic: partial, trials: int) -> jt.Estimate:
 
 
 def run(effort: Effort) -> Report:
-    dimensions = effort.pick([3], *[[1, 2, 3, 4, 6, 8, 12]] * 2)
+    dimensions = effort.pick([3], *[[1, 2, 3, 4, 6, 8]] * 2)
     trials = effort.pick(10**4, 5 * 10**4, 10**7)
     bases = {name: [basis(d) for d in dimensions] for name, basis in BASES.items()}
     kept = {
@@ -51,11 +51,11 @@ def run(effort: Effort) -> Report:
     figure, (left, right) = panels(1, 2)
     for (name, shares), marker, dashes in zip(kept.items(), "osD", ["-", "--", "-."], strict=True):
         left.plot(dimensions, shares, marker=marker, linestyle=dashes, label=name)
-    left.set(xlabel="d", ylabel="least share of the divergence kept", ylim=(0, 1.05))
-    plot.error(right, dimensions, misses, xlabel="d", ylabel=f"worst miss at a false alarm of {LEVEL:.0%}")
+    left.set(xlabel="d", ylabel="least share of D kept", ylim=(0, 1.05))
+    plot.error(right, dimensions, misses, xlabel="d", ylabel="worst miss")
     plot.prediction(right, [dimensions[0], dimensions[-1]], [hoeffding] * 2, f"Hoeffding (d = {SIZE - 1})")
     figure.legend(*right.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    figure.suptitle(f"|A| = {SIZE}, n = {N}")
+    figure.suptitle(f"|A| = {SIZE}, n = {N}, false alarm {LEVEL:.0%}")
 
     miss = {name: values(estimates) for name, estimates in misses.items()}
     at, best = dimensions.index(3), {name: np.argmin(each) for name, each in miss.items()}

@@ -40,13 +40,15 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
     except (TypeError, ValueError):
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must be an array of real numbers, not {values!r:.80}")
+        hint = "; jaxtest.count_labels counts a sample of labels" if name in (*SAMPLES, "symbols") else ""
+        raise ValueError(f"{name} must be an array of real numbers, not {values!r:.80}{hint}")
     return array
 
 
 def as_count(name: str, value: Any, *, least: int, limit: float) -> int:
     """`value` as a Python integer from `least` to `limit`. A whole float such as 1e6 will do."""
-    number = value.item() if getattr(value, "ndim", None) == 0 else value
+    is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+    number = value.item() if getattr(value, "ndim", None) == 0 and not is_key else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real) or number != number:
         raise ValueError(f"{name} must be a whole number, not {value!r:.80}")
     whole = cast(float, number)
@@ -112,7 +114,7 @@ def check_counts(name: str, array: np.ndarray) -> None:
     """Refuse rows that are not counts. Fractions pass, as weights, unless they are plainly a law."""
     check_weights(name, array)
     totals = np.einsum("...a->...", array, dtype=np.float64)
-    if array.dtype.kind == "f" and np.all(np.abs(totals - 1) < 0.02) and np.any(array % 1):
+    if array.dtype.kind == "f" and np.any(array[np.abs(totals - 1) < 0.02] % 1):
         raise ValueError(f"{name} must hold counts, but holds probabilities; multiply them by the sample size")
     if totals.min(initial=1) == 0:
         raise ValueError(f"{name} holds no samples: its counts are all 0")
@@ -147,6 +149,16 @@ def check_one_alphabet(operands: dict[str, Any]) -> None:
         raise ValueError(f"the last axes must have the same length, the alphabet's, but {found}{hint}")
 
 
+def check_labels(given: dict[str, Any]) -> None:
+    """Refuse pandas objects whose symbols are in different orders, as those of `value_counts` usually are."""
+    labels = {name: tuple(value.keys()) for name, value in given.items() if hasattr(value, "keys")}
+    if len(set(labels.values())) > 1:
+        raise ValueError(
+            f"{' and '.join(labels)} are labelled differently, but symbols are matched by position; "
+            "reindex them alike, or count raw samples together with jaxtest.count_labels"
+        )
+
+
 def checked(function: Function) -> Function:
     """Compile a pure function, behind a door that takes any array-like and checks arguments by their names."""
     signature = inspect.signature(function)
@@ -160,6 +172,7 @@ def checked(function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
         operands = {name: as_operand(name, value) for name, value in given.items()}
+        check_labels({name: value for name, value in given.items() if name in SAMPLES + LAWS})
         check_one_alphabet(operands)
         return compiled(**operands)
 

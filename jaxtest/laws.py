@@ -35,24 +35,24 @@ def from_weights(weights: Any) -> np.ndarray:
 
 
 def uniform(size: int) -> np.ndarray:
-    """p(k) = 1 / size."""
+    """The law [size] with p(k) = 1 / size."""
     return from_weights(np.ones_like(_symbols(size)))
 
 
 def zipf(size: int, exponent: float = 1.0) -> np.ndarray:
-    """p(k) ∝ (k + 1)^-exponent."""
+    """Zipf's law [size], with p(k) ∝ (k + 1)^-exponent."""
     return _from_logs("exponent", exponent, -np.log1p(_symbols(size)))
 
 
 def geometric(size: int, ratio: float = 0.5) -> np.ndarray:
-    """p(k) ∝ ratio^k."""
+    """The geometric law cut to [size] symbols, with p(k) ∝ ratio^k."""
     if not ratio > 0:
         raise ValueError(f"ratio must be positive, not {ratio}")
     return _from_logs("ratio", np.log(ratio), _symbols(size))
 
 
 def dirichlet(size: int, concentration: float = 1.0, seed: int | Sequence[int] = 0) -> np.ndarray:
-    """A random law from the symmetric Dirichlet distribution. Concentration 1 is uniform on the simplex."""
+    """A random law [size], with density ∝ Π p(k)^(concentration - 1): Dirichlet's, and uniform on the simplex at 1."""
     if not 0 < concentration < np.inf:
         raise ValueError(f"concentration must be positive and finite, not {concentration}")
     return from_weights(np.random.default_rng(seed).dirichlet(np.full(_symbols(size).size, concentration)))

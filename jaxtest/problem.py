@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxtest.checks import MAX_SAMPLES, as_count, as_law
+from jaxtest.checks import MAX_SAMPLES, as_count, as_law, check_labels
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -27,8 +27,7 @@ class Problem:
         laws = as_law("p0", p0), as_law("p1", p1)
         if len(laws[0]) != len(laws[1]):
             raise ValueError(f"p0 and p1 must have the same length, but have {len(laws[0])} and {len(laws[1])} symbols")
-        if hasattr(p0, "keys") and hasattr(p1, "keys") and list(p0.keys()) != list(p1.keys()):
-            raise ValueError("p0 and p1 are labelled differently; reindex one so that each symbol has one position")
+        check_labels({"p0": p0, "p1": p1})
         sizes = list(n_train) if np.ndim(n_train) else [n_train] * 2
         if len(sizes) != 2:
             raise ValueError(f"n_train must be one size or a pair of them, not {n_train!r:.80}")

@@ -87,8 +87,8 @@ def test_agrees_with_brute_force_over_sequences(case):
     problem, statistic, rule, samples = TINY[case]
     values, null, alternative = by_sequences(problem, rule, samples)
     result = run(problem, statistic)
-    np.testing.assert_allclose(result.thresholds, np.union1d(values, [-np.inf, np.inf]), atol=1e-9)
-    decides = values >= result.thresholds[:, None] - 1e-9
+    decides = values >= result.thresholds[:, None]
+    np.testing.assert_array_equal(decides, values >= np.union1d(values, [-np.inf, np.inf])[:, None])
     np.testing.assert_allclose(result.false_alarm.value, decides @ null, rtol=1e-12)
     np.testing.assert_allclose(result.miss.value, ~decides @ alternative, rtol=1e-12)
     auc = alternative @ ((values[:, None] > values) + (values[:, None] == values) / 2) @ null

@@ -408,3 +408,29 @@ def test_bad_input(call, message):
 def test_a_float32_law_is_fine():
     p = jax.nn.softmax(jax.random.normal(jax.random.key(0), (5000,)))
     assert jt.Problem(p, p.tolist(), 5).p0.sum() == pytest.approx(1, abs=1e-14)
+
+
+@pytest.mark.parametrize("method", [jt.MonteCarlo(20_000), jt.MonteCarlo(10**6), jt.Exact(), jt.RareEvent(20_000)])
+@pytest.mark.parametrize("n", [10, 13, 17, 22])
+def test_a_returned_threshold_has_its_errors_when_applied_in_float32(method, n):
+    k = np.arange(n + 1)
+    values = np.asarray(jt.stats.hoeffding(np.c_[n - k, k], [0.8, 0.2]))
+    result = jt.evaluate(jt.Problem([0.8, 0.2], [0.4, 0.6], n), {"h": jt.stats.hoeffding}, method)["h"]
+    for level in 0.01, 0.05, 0.1, 0.3:
+        point = result.at_false_alarm(level)
+        assert np.abs(values - point.threshold).min() > 1e-4
+        assert point.miss.value == pytest.approx(stats.binom.pmf(k, n, 0.6) @ (values < point.threshold), abs=0.02)
+
+
+@pytest.mark.parametrize("method", [jt.MonteCarlo(20_000), jt.Exact()])
+def test_a_float32_threshold_keeps_its_tie(method):
+    given = np.float32([0.3, 1 / 3])  # both round up
+    result = jt.evaluate(jt.Problem([0.6, 0.4], [0.5, 0.5], 30), {"q": lambda x: x[1] / 30}, method, thresholds=given)
+    np.testing.assert_array_equal(result["q"].thresholds, given)
+    np.testing.assert_allclose(result["q"].false_alarm.value, stats.binom.sf([8, 9], 30, 0.4), atol=0.01)
+
+
+def test_a_statistic_that_spans_many_orders_has_no_ties_at_zero():
+    problem, rule = jt.Problem([0.3, 0.7], [0.5, 0.5], 100), {"e": lambda x: jnp.exp(x[0])}
+    result = jt.evaluate(problem, rule, jt.Exact(), thresholds=np.exp(5))["e"]
+    assert result.miss.value == pytest.approx(stats.binom.cdf(4, 100, 0.5), rel=1e-9, abs=0)

@@ -290,3 +290,16 @@ def test_families_of_laws():
     np.testing.assert_allclose(jt.laws.geometric(3, 0.5), np.array([4, 2, 1]) / 7)
     assert jt.laws.geometric(5000, 2.0)[-1] == pytest.approx(0.5)
     assert jt.laws.from_weights([1e308, 1e308]).tolist() == jt.laws.uniform(2).tolist() == [0.5, 0.5]
+
+
+@pytest.mark.parametrize(
+    "function", [jt.kl, jt.theory.chernoff_information, lambda q, p0: jt.fit_mismatched(q, p0, [0, 1])]
+)
+def test_labels_in_another_order_are_refused(function):
+    with pytest.raises(ValueError, match="labelled differently"):
+        function(pd.Series({"b": 0.9, "a": 0.1}), pd.Series({"a": 0.1, "b": 0.9}))
+
+
+def test_value_counts_in_another_order_are_refused():
+    with pytest.raises(ValueError, match="x and train0 are labelled differently"):
+        jt.stats.gutman(*(pd.Series(list(sample)).value_counts() for sample in ("aaab", "bbba")))

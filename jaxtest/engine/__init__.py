@@ -1,5 +1,6 @@
 """The engine: `evaluate` checks the statistics, and hands them as a job to a method."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Protocol
 
@@ -9,6 +10,7 @@ from jaxtest.checks import as_numbers
 from jaxtest.engine import devices
 from jaxtest.engine.binding import Statistic, prepare
 from jaxtest.engine.job import Checkpoint, Job
+from jaxtest.engine.thresholds import without_rounding
 from jaxtest.problem import Problem
 from jaxtest.results import Result
 
@@ -23,10 +25,17 @@ class Method(Hashable, Protocol):
 
 
 def _as_thresholds(thresholds: Any) -> np.ndarray:
-    array = np.atleast_1d(as_numbers("thresholds", thresholds)).astype(np.float64)
+    array = np.atleast_1d(as_numbers("thresholds", thresholds))
     if array.ndim != 1 or not array.size or np.isnan(array).any():
         raise ValueError(f"thresholds must be a number or a list of numbers, none NaN, not {thresholds!r:.80}")
     return array
+
+
+def _as_given(result: Result, thresholds: np.ndarray) -> Result:
+    """`result`, showing the `thresholds` that it was asked for in place of those lowered for their rounding."""
+    shown = result.curve.thresholds.copy()
+    shown[result.reported] = thresholds
+    return dataclasses.replace(result, curve=result.curve._replace(thresholds=np.maximum.accumulate(shown)))
 
 
 def evaluate(
@@ -52,9 +61,10 @@ def evaluate(
     """
     if isinstance(method, type) or not hasattr(method, "run"):
         raise ValueError(f"method must be MonteCarlo(trials), Exact() or RareEvent(trials), not {method!r:.80}")
-    asked = None if thresholds is None else _as_thresholds(thresholds)
+    given = None if thresholds is None else _as_thresholds(thresholds)
+    asked = None if given is None else without_rounding(given)
     job = Job(problem, prepare(problem, statistics), asked, progress, checkpoint, repr(method))
     with devices.settings():
         results = method.run(job)
     job.report(1.0)
-    return results
+    return results if given is None else {name: _as_given(result, given) for name, result in results.items()}

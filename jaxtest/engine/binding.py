@@ -148,7 +148,11 @@ def _wanted(name: str, function: Statistic, problem: Problem) -> set[str]:
         raise ValueError(f"statistic {name!r} must be a function, not {function!r:.80}")
     missing = {"train0": problem.n_train[0] == 0, "train1": problem.n_train[1] == 0}
     wanted = set()
-    for argument, parameter in inspect.signature(function).parameters.items():
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError as error:
+        raise ValueError(f"statistic {name!r} has a bad setting: {error.__cause__ or error}") from None
+    for argument, parameter in parameters.items():
         required = parameter.default is parameter.empty
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             continue

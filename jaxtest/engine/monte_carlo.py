@@ -195,9 +195,10 @@ class MonteCarlo:
         counts, ties = tally.bin_counts(pair, count), thresholds.holds_one_value(grid.thresholds, grid.spread)
         kept = counts.sum(axis=0) > 0
         kept[[0, -1]] = True
-        if job.thresholds is not None:
-            kept[grid.thresholds.searchsorted(job.thresholds)] = True
-        curve = tally.curve(pair, grid.thresholds, kept, count, self.confidence)
+        asked = np.isin(grid.thresholds, [] if job.thresholds is None else job.thresholds)
+        at = np.flatnonzero(kept | asked)
+        moved = thresholds.in_gaps(grid.thresholds[np.append(0, at[:-1] + 1)], grid.thresholds[at], grid.spread)
+        curve = tally.curve(pair, np.where(asked[at], grid.thresholds[at], moved), at, count, self.confidence)
         reported = None if job.thresholds is None else curve.thresholds.searchsorted(job.thresholds)
         auc = tally.auc(counts, ties, statistic.samples != ("x",), self.confidence)
         moments = tally.moments(pair[0], count), tally.moments(pair[1], count)

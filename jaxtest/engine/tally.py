@@ -56,10 +56,10 @@ def moments(tally: Tally, trials: int) -> Moments:
     return Moments(float(mean), float(variance), (trials - finite - plus) / trials, plus / trials)
 
 
-def curve(pair: tuple[Tally, Tally], thresholds: np.ndarray, kept: np.ndarray, trials: int, confidence: float) -> Curve:
-    """Both errors at the thresholds that are `kept`."""
-    false_alarms, misses = trials - pair[0].below[kept], pair[1].below[kept]
-    return Curve(thresholds[kept], Frequency(false_alarms, trials, confidence), Frequency(misses, trials, confidence))
+def curve(pair: tuple[Tally, Tally], thresholds: np.ndarray, at: np.ndarray, trials: int, confidence: float) -> Curve:
+    """Both errors at `thresholds`, which decide as the cuts `at` do."""
+    false_alarms, misses = trials - pair[0].below[at], pair[1].below[at]
+    return Curve(thresholds, Frequency(false_alarms, trials, confidence), Frequency(misses, trials, confidence))
 
 
 def auc(counts: np.ndarray, ties: np.ndarray, paired: bool, confidence: float) -> Estimate:

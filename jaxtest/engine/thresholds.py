@@ -6,6 +6,7 @@ import numpy as np
 
 RELATIVE = 1e-11  # of the threshold: well above float64's rounding, well below the noise at n = 1e9
 FLOOR = 1e-9  # of the spread, for ties at 0
+FLOAT32 = 2e-6  # of a float32 threshold, which may be a statistic computed in that type
 STEP = 0.5  # standard errors of the false alarm from one threshold to the next
 ALWAYS = np.array([-np.inf, -1e308, np.inf])  # each infinity has a bin to itself
 
@@ -18,6 +19,27 @@ def tolerance(thresholds: Any, spread: float) -> np.ndarray:
 def cut(thresholds: Any, spread: float) -> np.ndarray:
     """What to compare with: a rule decides 1 when `value >= cut`."""
     return thresholds - tolerance(thresholds, spread)
+
+
+def without_rounding(given: np.ndarray) -> np.ndarray:
+    """A user's thresholds in float64. Float32 may have rounded one up past a tie, so it is read as typed or lowered."""
+    wide = given.astype(np.float64)
+    if given.dtype != np.float32:
+        return wide
+    typed = np.char.mod("%.4g", wide).astype(np.float64)
+    return np.where(typed.astype(np.float32) == given, typed, wide * (1 - FLOAT32 * np.sign(wide)))
+
+
+def in_gaps(below: np.ndarray, above: np.ndarray, spread: float) -> np.ndarray:
+    """Thresholds that decide as those `above` do, given that no value lies between them and `below`.
+
+    Users apply a threshold to a statistic of their own data, often in float32. If it sat on a value, rounding
+    would then lose that whole outcome.
+    """
+    with np.errstate(invalid="ignore", over="ignore"):
+        floor = above - 2 * np.maximum(np.abs(above), spread)
+        middle = np.maximum(below, floor) / 2 + above / 2
+        return np.where((np.abs(above) < 1e300) & (cut(middle, spread) > below), middle, above)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
@@ -35,7 +57,9 @@ def _is_multiplicative(samples: list[np.ndarray]) -> bool:
     if all(values[-1] <= 0 for values in samples):
         return any(_fades(-values[::-1], 3) for values in samples)
     # A divergence too crowds towards 0, and can reach it, so from above it takes more.
-    return all(values[0] >= 0 for values in samples) and any(_fades(values, 100) for values in samples)
+    return all(values[0] >= 0 for values in samples) and any(
+        _fades(values, 5 if values[3 * len(values) // 4] > 40 * values[len(values) // 4] else 100) for values in samples
+    )
 
 
 def spread_of(*samples: np.ndarray) -> float:
@@ -97,10 +121,9 @@ def choose(pilots: tuple[np.ndarray, np.ndarray], trials: int, spread: float) ->
         seen, margin = values[at], tolerance(values[at], spread)
         tied = np.minimum(values.take(at + 1, mode="clip") - seen, seen - values.take(at - 1, mode="clip")) <= margin
         # A value that repeats gets a bin just wide enough for it, so that the AUC knows that its pairs are ties.
-        found += [
-            seen[tied],
-            np.nextafter(seen + 2.5 * margin, np.inf).clip(min=np.where(seen == 0, 1e-300, -np.inf))[tied],
-        ]
+        above = np.nextafter(seen + 2.5 * margin, np.inf).clip(min=np.where(seen == 0, 1e-300, -np.inf))
+        before = values.take(values.searchsorted(seen[tied] - margin[tied]) - 1, mode="clip")
+        found += [in_gaps(before, seen[tied], spread), seen[tied], above[tied]]
         if len(pilot) == trials:
             found.append(seen)
         else:

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxtest.engine.thresholds import cut
+from jaxtest.engine.thresholds import cut, in_gaps
 from jaxtest.numerics import log
 from jaxtest.results import Moments
 
@@ -154,7 +154,7 @@ class Tally(NamedTuple):
     def points(self, given: np.ndarray | None, spread: float) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
         """A curve's thresholds, the first bin that each decides as 1, and where the `given` ones are among them."""
         index = np.flatnonzero(np.append(True, self.apart(spread)) & np.isfinite(self.low))
-        thresholds = self.low[index]
+        thresholds = in_gaps(np.append(-np.inf, self.high)[index], self.low[index], spread)
         extra = np.unique(np.append([] if given is None else given, [-np.inf, np.inf]))
         at = np.searchsorted(thresholds, extra)
         new = np.append(thresholds, np.nan)[at] != extra

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxtest.checks import as_numbers, as_operand, check_one_alphabet, is_traced
+from jaxtest.checks import as_numbers, as_operand, check_labels, check_one_alphabet, is_traced
 from jaxtest.features import check_size
 from jaxtest.mismatched.newton import is_newton
 from jaxtest.mismatched.solver import Solution, in_float64, solve
@@ -57,6 +57,7 @@ def mismatched(x: Any, p0: Any, *, features: Any, optimizer: Any = None) -> Arra
 
 def _checked_fit(name: str, weights: Any, p0: Any, features: Any, optimizer: Any) -> Fit:
     operands = {name: as_operand(name, weights), "p0": as_operand("p0", p0)}
+    check_labels({name: weights, "p0": p0})
     check_one_alphabet(operands)
     features = _as_features(features, operands["p0"].shape[-1])
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):

@@ -22,7 +22,7 @@ def learn_features(p0: Any, alternatives: Any, d: int, *, steps: int = 400, seed
     """Features [d, |A|] that maximise min_j D^MM(p_j ‖ p0) / D(p_j ‖ p0) over the laws p_j in `alternatives` [m, |A|].
 
     Adam follows the envelope gradient of a soft minimum for `steps` steps from each of a few starts: the leading
-    principal components of the log ratios, and random mixtures of them. The best basis met is returned. The
+    principal components of the log ratios, their mean, and random mixtures. The best basis met is returned. The
     problem is not concave, so a better one may exist. An alternative equal to p0 has nothing to keep, and is ignored.
     """
     null = as_law("p0", p0)
@@ -51,7 +51,9 @@ def _starts(p0: np.ndarray, laws: np.ndarray, d: int, rng: np.random.Generator) 
     ratios = _standardise(ratios, weights)
     components = np.linalg.svd(ratios * np.sqrt(weights), full_matrices=False)[0].T[:d]
     leading = np.vstack([components, np.zeros((d - len(components), len(laws)))])
-    mixtures = [leading, *rng.normal(size=(STARTS - 1, d, len(laws)))]
+    # A law that the features cannot see is a valley that no climb crosses. The mean ratio tends to see them all.
+    with_mean = np.vstack([np.ones(len(laws)), leading[:-1]])
+    mixtures = [leading, with_mean, *rng.normal(size=(STARTS - 2, d, len(laws)))]
     return [_standardise(mixture @ ratios, weights) for mixture in mixtures]
 
 

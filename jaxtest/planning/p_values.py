@@ -7,7 +7,16 @@ from typing import Any
 import numpy as np
 from scipy.special import logsumexp
 
-from jaxtest.checks import LAWS, MAX_SAMPLES, SAMPLES, as_law, as_numbers, check_counts, check_one_alphabet
+from jaxtest.checks import (
+    LAWS,
+    MAX_SAMPLES,
+    SAMPLES,
+    as_law,
+    as_numbers,
+    check_counts,
+    check_labels,
+    check_one_alphabet,
+)
 from jaxtest.engine import devices, prepare
 from jaxtest.engine.binding import Bound, Statistic
 from jaxtest.engine.exact import Exact
@@ -36,6 +45,7 @@ def p_value(
         P(x | m) = Π C(m_a, x_a) / C(n + N, n),
 
     which makes a permutation test, or Fisher's exact test. Bind anything else with `functools.partial`.
+    Count raw sequences first, with `count_symbols` or `count_labels`.
 
     A simulated p-value is never 0. `MonteCarlo` gives (hits + 1) / (trials + 1) (Phipson and Smyth, 2010), and
     `RareEvent` gives its upper bound if no draw was as extreme. `low` and `high` bound the true p-value.
@@ -81,11 +91,8 @@ def _observed(x: Any, p0: Any, train0: Any) -> tuple[dict[str, np.ndarray], Prob
     if "x" not in given or len(given) == 1:
         raise ValueError("p_value needs the counts x, and either the law p0 or the counts train0 to compare them with")
     arrays = {name: (as_law if name == "p0" else _as_type)(name, value) for name, value in given.items()}
+    check_labels(given)
     check_one_alphabet(arrays)
-    if len({tuple(value.keys()) for value in given.values() if hasattr(value, "keys")}) > 1:
-        raise ValueError(
-            f"{' and '.join(given)} are labelled differently; reindex so that each symbol has one position"
-        )
     counts = {name: array for name, array in arrays.items() if name != "p0"}
     pooled = np.sum(list(counts.values()), axis=0)
     if p0 is None and pooled.sum() >= MAX_SAMPLES:
@@ -97,6 +104,8 @@ def _observed(x: Any, p0: Any, train0: Any) -> tuple[dict[str, np.ndarray], Prob
 def _bind(statistic: Statistic, problem: Problem, given: set[str]) -> Bound:
     name = getattr(getattr(statistic, "func", statistic), "__name__", "statistic")
     parameters = inspect.signature(statistic).parameters.values() if callable(statistic) else ()
+    for twice in given & set(getattr(statistic, "keywords", ())) - {"p0"}:
+        raise ValueError(f"{twice} is both passed to p_value and bound to statistic {name!r}; pass it only")
     for parameter in parameters:
         needed = parameter.default is parameter.empty or (parameter.default is None and parameter.name in LAWS)
         if needed and parameter.name in {*SAMPLES, "p0", "p1"} - given:

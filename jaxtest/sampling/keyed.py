@@ -103,6 +103,8 @@ def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -
     >>> sample_counts(jax.random.key(0), [0.5, 0.3, 0.2], 10**9, (2,)).sum(axis=-1).tolist()
     [1000000000, 1000000000]
     """
+    if isinstance(key, int | np.integer):
+        raise ValueError(f"key must be a JAX key, such as jax.random.key({key}), not a plain number")
     if is_traced(p):
         p = lax.stop_gradient(jnp.asarray(p))
     else:

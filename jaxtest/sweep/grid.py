@@ -45,7 +45,7 @@ class Growth(Table):
 
 
 def _size(value: Any) -> int | Growth:
-    if isinstance(value, Mapping):
+    if isinstance(value, Mapping) and value:
         return Growth.model_validate(value)
     return as_count("n_train", number(value), least=0, limit=MAX_SAMPLES)
 

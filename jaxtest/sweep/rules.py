@@ -18,6 +18,7 @@ import jax
 import numpy as np
 
 from jaxtest import stats
+from jaxtest.checks import SAMPLES
 from jaxtest.engine import devices
 from jaxtest.engine.binding import KNOWN_LAWS, Bound
 from jaxtest.problem import Problem
@@ -113,8 +114,16 @@ def _settings(function: Callable[..., Any], entry: Statistic) -> dict[str, Any]:
     parameters = inspect.signature(function).parameters
     open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     known = [name for name in parameters if name not in ("x", *KNOWN_LAWS)]
-    spell_keys(entry.model_dump(include={"features", "alternatives"}, exclude_none=True), known, others=open_ended)
+    built = spell_keys(
+        entry.model_dump(include={"features", "alternatives"}, exclude_none=True), known, others=open_ended
+    )
     settings = spell_keys(entry.others, known, others=open_ended)
+    for key, parameter in parameters.items():
+        required = parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
+        if required and key not in {*built, *settings, *SAMPLES, *KNOWN_LAWS}:
+            raise BadKey(key, "missing; this statistic needs that setting")
+        if entry.is_built_in and key in settings and key not in SAMPLES and np.ndim(settings[key]):
+            raise BadKey(key, f"expected one number, not {brief(settings[key])}; give each value an entry of its own")
     for key, value in settings.items():
         if not isinstance(value, str | dict) and np.asarray(value).dtype == object:
             raise BadKey(key, f"a setting is a number, text, a list or a table, not {brief(value)}")

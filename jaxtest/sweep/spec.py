@@ -175,8 +175,10 @@ class Sweep(Table):
             raise BadKey("grid", f"with laws.pairs it spans {cells:,} cells; the limit is {MAX_CELLS:,}")
         for name, law in (("p0", self.laws.p0), ("p1", self.laws.p1)):
             if isinstance(law, Listed) and sizes != (len(law.probabilities),):
-                lengths = f"{len(law.probabilities)} entries, but grid.alphabet_size is {brief(list(sizes))}"
-                raise BadKey(f"laws.{name}", f"the law has {lengths}")
+                other = (
+                    f"grid.alphabet_size is {brief(list(sizes))}" if self.grid.alphabet_size else f"p0 has {sizes[0]}"
+                )
+                raise BadKey(f"laws.{name}", f"the law has {len(law.probabilities)} entries, but {other}")
         return sweep
 
 

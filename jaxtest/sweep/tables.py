@@ -48,7 +48,9 @@ def spell_keys(table: Mapping[str, Any], known: Collection[str], *, others: bool
                 raise BadKey(key, str(error)) from None
             right = key
         if right in spelt:
-            raise BadKey(key, f"{right!r} is given twice")
+            raise BadKey(
+                key, f"{right!r} is given twice" + ("; the training length N is n_train" if right == "n" else "")
+            )
         spelt[right] = value
     return spelt
 
@@ -109,6 +111,7 @@ def number(value: Any) -> Any:
     """`value`, if it is a number: text and booleans are never converted."""
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         advice = "; write it without quotes" if isinstance(value, str) else ""
+        advice += ", and as a fraction: 0.05 for 5%" if advice and "%" in value else ""
         raise ValueError(f"expected a number, not {brief(value)}{advice}")
     if isinstance(value, int) and abs(value) > sys.float_info.max:
         raise ValueError(f"{brief(value)} is too large; the limit is {sys.float_info.max:.3g}")

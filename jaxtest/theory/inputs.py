@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxtest.checks import as_law, as_numbers
+from jaxtest.checks import as_law, as_numbers, check_labels
 
 Floats = NDArray[np.float64]
 
@@ -57,6 +57,7 @@ def log_laws(name: str, values: ArrayLike) -> Floats:
 def log_pair(p0: ArrayLike, p1: ArrayLike) -> tuple[Floats, Floats]:
     """The logs of both hypotheses' laws, which must share an alphabet."""
     log0, log1 = log_laws("p0", p0), log_laws("p1", p1)
+    check_labels({"p0": p0, "p1": p1})
     if log0.shape[-1] != log1.shape[-1]:
         raise ValueError(f"p0 and p1 must have the same length, got {log0.shape[-1]} and {log1.shape[-1]}")
     return log0, log1

@@ -44,26 +44,19 @@ def rates() -> dict[str, float]:
 
 @numba.njit
 def _from_tables(source: Any, n: int, p: np.ndarray) -> np.ndarray:
-    table, plan = source
+    table, plan, chances = source
     counts, state = np.zeros(len(p), np.int64), np.uint64(np.random.randint(2**62))
     counts[0], level = n, 1
     for k in range(1, len(p)):
         level = k if k == 2 * level else level
-        start, least, most, log_width, slope, flip = (
-            plan[k, 0],
-            plan[k, 1],
-            plan[k, 2],
-            plan[k, 3],
-            plan[k, 4],
-            plan[k, 5],
-        )
+        start, least, most, log_width, flip = plan[k, 0], plan[k, 1], plan[k, 2], plan[k, 3], plan[k, 4]
         state += np.uint64(0x9E3779B97F4A7C15)
         z = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-        shared, column, mask = counts[k - level], np.int64(z >> np.uint64(64 - log_width)), (1 << log_width) - 1
-        entry = table[start + ((min(max(shared, least), most) - least) << log_width) + column]
-        drawn = column if z << np.uint64(log_width) < entry else np.int64(entry) & mask
-        drawn = min(shared, drawn + max(0, (shared * slope >> 32) - (1 << (log_width - 1))))
+        shared, word, mask = counts[k - level], np.int64(z ^ (z >> np.uint64(31))), (1 << log_width) - 1
+        entry = table[start + ((min(max(shared, least), most) - least) << log_width) + (word & mask)]
+        drawn = (word if word | mask < entry else entry) & mask
+        drawn = min(shared, drawn + max(0, int(shared * chances[k, 0]) - (1 << (log_width - 1))))
         counts[k] = shared - drawn if flip else drawn
         counts[k - level] -= counts[k]
     return counts
@@ -71,7 +64,7 @@ def _from_tables(source: Any, n: int, p: np.ndarray) -> np.ndarray:
 
 def _yardstick(task: Any) -> peers.Peer:
     built = [tables.build(tree.splits(p), task.n) for p in (task.p0, task.p1)]
-    sources = 2 * tuple((each.table, np.hstack([*each.layout, each.flip])) for each in built)
+    sources = 2 * tuple((each.table, np.hstack([*each.layout[:4], each.flip]), each.layout.chance) for each in built)
     laws = task.p0.copy(), task.p1.copy(), task.p0.copy()
     return lambda name, _, trials: peers.numba_kernel(name, _from_tables)(*laws, sources, task.n, task.n, trials)
 
@@ -85,7 +78,7 @@ def run(quick: bool) -> list[Row]:
         task, trials = problem(size, n), int((6e6 if quick else 6e7) / size)
         kind = type(sampler_for(task.p0, n, trials))
         draw = 2 * cost["word"] + cost["log"] if kind is inversion.Inversion else cost["word"] + cost["lookup"]
-        floor = ((n if kind is sparse.Sparse else size - 1) * draw + size * cost["log"] + cost["sort"]) * 2 / CORES
+        floor = ((n if kind is sparse.Sparse else size - 1) * draw + size * cost["lookup"] + cost["sort"]) * 2 / CORES
         mine = 1e9 * best_of(functools.partial(ours, "hoeffding", task, trials), 4) / trials
         row: Row = {"sampler": kind.__name__, "symbols": size, "n": n, "floor ns": floor, "jaxtest ns": mine}
         row["over the floor"] = mine / floor

@@ -10,7 +10,7 @@ import jaxtest as jt
 
 PACKAGE = Path(jt.__file__).parent
 FLOORS = [
-    "checks numerics laws counts samples features sampling divergences mismatched",
+    "checks numerics fusion laws counts samples features sampling divergences mismatched",
     "stats theory",
     "problem estimates results engine",
     "cli __main__ sweep plot planning",

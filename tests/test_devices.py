@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import jaxtest as jt
-from jaxtest.engine import devices, prepare, trials
+from jaxtest.engine import devices, prepare, tabulation, trials
 from jaxtest.sampling import sampler_for
 
 P0, P1 = jt.laws.zipf(5), jt.laws.uniform(5)
@@ -57,6 +57,16 @@ def test_statistics_lower_for_cuda(as_if_on_a_gpu):
     for bound in prepare(jt.Problem(P0, P1, 9, 9), RULES).values():
         counts = dict.fromkeys(bound.samples, np.ones((1, 5, 64), np.int32))
         assert lower_for_cuda(trials.score_counts, bound, counts).shape == (64,)
+
+
+def test_tabulated_statistics_lower_for_cuda(as_if_on_a_gpu):
+    plain = prepare(jt.Problem(P0, P1, 9, 9), {"g": jt.stats.gutman})["g"]
+    bound = tabulation.tabulated(plain, dict.fromkeys(plain.samples, (P0, 9)), 10**6)
+    counts = dict.fromkeys(bound.samples, np.ones((1, 5, 64), np.int32))
+    assert lower_for_cuda(trials.score_counts, bound, counts).shape == (64,)
+    row, build = np.ones(5, np.int32), jax.jit(tabulation._entries.__wrapped__, static_argnums=(0, 1, 2))
+    arguments = plain.program, 2, 0, ([], list(row[:2])), tabulation._Window(row, [row] * 2, [row] * 2), row, 0
+    assert jax.export.export(build, platforms=["cuda"])(*arguments).out_avals[0].shape == (5,)
 
 
 def test_the_short_form_lowers_for_cuda(as_if_on_a_gpu):

@@ -43,8 +43,8 @@ def binomial_fit(draws, n, p):
 def table_pmf(row):
     """The exact probabilities of an alias row."""
     width = len(row)
-    stay = (row & ~np.uint64(width - 1)) / 2.0**64
-    return (stay + np.bincount((row & np.uint64(width - 1)).astype(int), 1 - stay, width)) / width
+    stay = ((row.view(np.uint64) ^ np.uint64(2**63)) & ~np.uint64(width - 1)) / 2.0**64
+    return (stay + np.bincount(row & (width - 1), 1 - stay, width)) / width
 
 
 def test_bits_are_splitmix64(x64):
@@ -74,12 +74,12 @@ def test_tables_are_within_their_bound_of_the_binomial(p, n):
     splits = tree.splits(jt.laws.from_weights(p))
     sampler = tables.build(splits, n)
     for k in range(1, len(p)):
-        start, least, most, log_width, slope = (int(column[k, 0]) for column in sampler.layout)
+        start, least, most, log_width, chance = (column[k, 0].item() for column in sampler.layout)
         mass = splits.mass[k] / splits.mass[0]
         assert stats.binom.cdf(least - 1, n, mass) + stats.binom.sf(most, n, mass) < 2 * tables.TAIL
         for count in {least, (least + most) // 2, most}:
             row = sampler.table[start + ((count - least) << log_width) :][: 1 << log_width]
-            values = tables._first_column(np.int64(count), slope, log_width) + np.arange(len(row))
+            values = tables._first_column(np.int64(count), chance, log_width) + np.arange(len(row))
             exact = stats.binom.pmf(values, count, splits.chance[k])
             assert np.abs(table_pmf(row) - exact).sum() / 2 < (1e-13 if n < 10**4 else 1e-10)
 

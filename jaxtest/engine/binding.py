@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax.extend.core import Jaxpr
 
 from jaxtest.checks import SAMPLES
 from jaxtest.counts import is_lumpable
-from jaxtest.engine import devices, lanes
+from jaxtest.engine import devices, lanes, traces
 from jaxtest.problem import Problem
 
 Statistic = Callable[..., Any]
@@ -33,6 +33,11 @@ class Program:
     inputs: tuple[str, ...]
     dtype: np.dtype
     jaxpr: Jaxpr = field(compare=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of each sample's counts."""
+        return cast(Any, self.jaxpr.invars[-1].aval).shape
 
 
 @dataclass(frozen=True)
@@ -79,16 +84,15 @@ class Bound:
     def score(self, counts: Mapping[str, Array]) -> Array:
         """The statistic, as float64 [lanes], of counts [|A|, lanes]."""
         program, on_cpu = self.program, devices.on_cpu()
-        constants = [lanes.Value(constant, False) for constant in self.constants]
         arrays = [counts[name] for name in program.inputs]
 
         def run(*parts: Array) -> Array:
             inputs = [
-                lanes.Value(part.astype(program.dtype) if name in SAMPLES else part, True)
+                lanes.Varying(part.astype(program.dtype) if name in SAMPLES else part)
                 for name, part in zip(program.inputs, parts, strict=True)
             ]
-            (value,) = lanes.run(program.jaxpr, constants + inputs, parts[0].shape[-1], on_cpu)
-            return jnp.broadcast_to(jnp.asarray(value.array, jnp.float64), parts[0].shape[-1:])
+            (value,) = lanes.run(program.jaxpr, self.constants + inputs, parts[0].shape[-1], on_cpu)
+            return lanes.spread(value, (), parts[0].shape[-1]).astype(jnp.float64)
 
         trials, tile = arrays[0].shape[-1], lanes.tile_size(program.jaxpr, 4 * devices.block_size(), on_cpu)
         if trials <= tile:
@@ -109,6 +113,12 @@ class Bound:
 
         found = ", ".join(f"{name}={shown(np.asarray(counts[name]).astype(int))}" for name in self.samples)
         return ValueError(f"statistic {self.name!r} is NaN at {found}")
+
+
+@functools.lru_cache(maxsize=1024)
+def _token(structure: Hashable) -> object:
+    """One object for equal structures, which would be slow to compare at every call of a kernel."""
+    return object()
 
 
 def _trace(source: Source, inputs: tuple[str, ...], size: int, laws: Mapping[str, Any]) -> Bound:
@@ -139,7 +149,7 @@ def _trace(source: Source, inputs: tuple[str, ...], size: int, laws: Mapping[str
         found = f"{result.dtype} of shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
         raise ValueError(f"statistic {source.name!r} must return one real scalar for a trial, but returns {found}")
     constants, jaxpr = list(closed.consts), closed.jaxpr
-    return Bound(constants, Program(lanes.structure(jaxpr), inputs, dtype, jaxpr), source)
+    return Bound(constants, Program(_token(traces.structure(jaxpr)), inputs, dtype, jaxpr), source)
 
 
 def _wanted(name: str, function: Statistic, problem: Problem) -> set[str]:

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln
 
+from jaxtest.fusion import IN_BOUNDS
 from jaxtest.numerics import deviance, log, log_gamma_remainder, log_ratio
 from jaxtest.problem import Problem
 
@@ -91,7 +92,7 @@ class Walk:
         counts = position.counts
         symbols = jnp.arange(len(counts), dtype=jnp.int32)[:, None]
         lowest = jnp.where(counts > 0, symbols, len(counts)).min(axis=0)
-        raised = self.following.at[lowest].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        raised = self.following.at[lowest].get(**IN_BOUNDS)
         moved, joined = (jnp.where(symbols == at, counts, 0).sum(axis=0, dtype=jnp.int32) for at in (lowest, raised))
         counts = jnp.where(symbols == lowest, 0, counts) + (symbols == raised) + (symbols == self.first) * (moved - 1)
         wrapped, above, below = raised == self.first, moved.astype(float), joined + 1.0

@@ -68,7 +68,7 @@ def spread_of(*samples: np.ndarray) -> float:
     Where the middle half is all one value, up to rounding, the quantiles move outwards until it is not.
     It is 0 for a statistic whose tiny values are all meant.
     """
-    spreads, finite = [], list(filter(len, map(_finite, samples)))
+    spreads, noise, finite = [], 0.0, list(filter(len, map(_finite, samples)))
     if _is_multiplicative(finite):
         return 0.0
     for values in finite:
@@ -80,7 +80,8 @@ def spread_of(*samples: np.ndarray) -> float:
         steps = np.diff(np.log10(gaps))
         noisy = np.count_nonzero(steps > 3) == 1 and steps.max() > 10
         spreads += gaps[steps.argmax() + 1 if noisy else 0 :][:1].tolist()
-    return min(spreads, default=0.0)
+        noise = max(noise, 1e-10 * spreads[-1]) if noisy else noise
+    return min((spread for spread in spreads if spread > noise), default=0.0)  # the other may show nothing but noise
 
 
 def _ranks(size: int, trials: int, step: float) -> np.ndarray:
@@ -88,7 +89,9 @@ def _ranks(size: int, trials: int, step: float) -> np.ndarray:
     angles = np.linspace(0, np.pi / 2, int(np.pi * np.sqrt(trials) / step) + 2)
     tail = np.geomspace(1, size, int(12 * np.log(size)) + 1) - 1
     if size < trials:  # few pilot values lie out here, and the gaps between them are erratic
-        tail = np.append(tail, np.linspace(0, np.sqrt(min(64, size - 1)), int(64 / step * np.sqrt(trials / size))) ** 2)
+        pieces = int(64 / step * np.sqrt(trials / size))
+        roots = np.append(np.linspace(0, 8, pieces, endpoint=False), np.linspace(8, 24, pieces))
+        tail = np.append(tail, np.minimum(roots**2, size - 1))
     return np.concatenate([(size - 1) * np.sin(angles) ** 2, tail, size - 1 - tail])
 
 

@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxtest.engine import devices
 from jaxtest.engine.binding import Bound
 from jaxtest.engine.job import Job
+from jaxtest.engine.tabulation import tabulated
 from jaxtest.problem import Problem
 from jaxtest.sampling import Sampler, bits, sampler_for, short, sparse
 from jaxtest.sampling.choice import SHORT
@@ -99,10 +100,19 @@ class Trials:
         def build(index: int) -> Sampler:
             return sampler_for(*_sample(job.problem, distinct[index][1]), count, self.on_cpu)
 
-        indices = range(len(distinct))
-        built = job.map(len(distinct), build) if count * self.width > 2**20 else list(map(build, indices))
+        def each(units: int, work: Callable[[int], Any]) -> list[Any]:
+            return job.map(units, work) if count * self.width > 2**20 else list(map(work, range(units)))
+
+        built = each(len(distinct), build)
         by_sample = {sample: sampler for (sample, _), sampler in zip(distinct, built, strict=True)}
         self._samplers = {role: by_sample[sample] for role, sample in samples.items()}
+
+        def quickest(index: int) -> Bound:
+            bound, side = list(self.statistics.values())[index // 2], index % 2
+            drawn = {name: _sample(job.problem, ROLES[name][side]) for name in bound.samples}
+            return bound if rows else tabulated(bound, drawn, count)
+
+        self._scorers = each(2 * len(statistics), quickest)  # under each hypothesis in turn
         self._placed: dict[Any, Any] = {}
         self._lock = threading.Lock()
 
@@ -117,11 +127,11 @@ class Trials:
 
         with self._lock:
             if device not in self._placed:
-                self._placed[device] = jax.tree.map(place, (self._samplers, list(self.statistics.values()), laws))
+                self._placed[device] = jax.tree.map(place, (self._samplers, self._scorers, laws))
             return self._placed[device]
 
     def _block(self, first: int) -> Scores:
-        samplers, statistics, laws = self._on_device()
+        samplers, scorers, laws = self._on_device()
         score: Callable[[Bound, dict[str, Array]], Array] = score_counts
         if self.rows:
             drawn = {
@@ -136,10 +146,11 @@ class Trials:
                 return score_symbols(bound, symbols, named, self.problem.alphabet_size)
         else:
             drawn = {role: draw_counts(each, self.streams[role], first, self.shape) for role, each in samplers.items()}
-        return {
-            name: tuple(score(bound, {each: drawn[ROLES[each][side]] for each in bound.samples}) for side in (0, 1))
-            for name, bound in zip(self.statistics, statistics, strict=True)
-        }
+        values = [
+            score(bound, {each: drawn[ROLES[each][index % 2]] for each in bound.samples})
+            for index, bound in enumerate(scorers)
+        ]
+        return {name: tuple(values[2 * index : 2 * index + 2]) for index, name in enumerate(self.statistics)}
 
     def _nan_error(self, name: str, side: int, trial: int) -> ValueError:
         roles = {sample: ROLES[sample][side] for sample in self.whole[name].samples}

@@ -8,15 +8,16 @@ and a bin that holds a single value is seen to be a tie.
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxtest.engine.thresholds import cut, in_gaps
+from jaxtest.fusion import IN_BOUNDS, unfused
 from jaxtest.numerics import log
 from jaxtest.results import Moments
 
@@ -24,7 +25,6 @@ from jaxtest.results import Moments
 CELL_BITS = 49
 CELLS = 2 ** (64 - CELL_BITS)
 SHALLOW = -1380.0  # weights from e to this power up to 1 fit in a float64 together, once scaled
-IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _ordered(x: Any) -> Any:
@@ -85,7 +85,7 @@ class Grid:
         """The bin of each value. Each infinity has its own, and NaN has the last."""
         offsets = values / 2 - self.centre
         ordered = _ordered(jnp.where(offsets == 0, 0.0, offsets))
-        cell = self.unfused(lambda: _cell(ordered).astype(jnp.int32))
+        cell = unfused(self.starts, lambda: _cell(ordered).astype(jnp.int32))
         start, end = (table.at[cell].get(**IN_BOUNDS) for table in (self.starts[:-1], self.starts[1:]))
 
         def bins() -> Array:
@@ -98,11 +98,7 @@ class Grid:
                 index = sum((values >= at for at in self.cuts), start=index)
             return jnp.where(jnp.isnan(values), self.size - 1, index)
 
-        return self.unfused(bins)
-
-    def unfused(self, compute: Callable[[], Array]) -> Array:
-        """`compute()`, behind a branch that is always taken. Fused into a gather or scatter, it would not vectorise."""
-        return lax.cond(self.starts[0] > 0, compute, lambda: jnp.zeros_like(jax.eval_shape(compute)))
+        return unfused(self.starts, bins)
 
 
 class Tally(NamedTuple):
@@ -240,7 +236,7 @@ class Running(NamedTuple):
         if peaks:
             sums = [total * jnp.exp(old - new) for total, old, new in zip(sums, self.peaks, peaks, strict=True)]
             scales = jnp.stack([peak.at[index].get(**IN_BOUNDS) for peak in peaks])
-            scaled = grid.unfused(lambda: jnp.exp(log_weights - scales))
+            scaled = unfused(grid.starts, lambda: jnp.exp(log_weights - scales))
             weights = jnp.exp(log_weights[: len(grid.middles)])
         else:
             scaled = jnp.exp(log_weights - SHALLOW / 2)

@@ -1,13 +1,17 @@
 """Walker's alias tables: one random word and one lookup draw from a row of probabilities.
 
-A row has 2^bits entries. Each holds its alias in its low `bits` bits, and above them the chance of staying.
+A row has 2^bits entries. Each holds its alias in its low `bits` bits, and above them the chance of staying,
+as a signed number for a signed word to be under: processors without AVX-512 compare only those quickly.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+
+from jaxtest.fusion import IN_BOUNDS, unfused
 
 # Tables are padded to these lengths, so that a new law seldom compiles anything.
 LENGTHS = (2**14, 2**17, 2**20, 2**23)
@@ -37,19 +41,19 @@ def build(weights: np.ndarray) -> np.ndarray:
         alias[heavy[:-1]] = heavy[1:]
         stay[heavy] = full - (owed[last] - given)
     alias = np.where(stay == full, np.arange(stay.size), alias)  # its own alias, so the chance may wrap to 0
-    return (stay.view(np.uint64) << np.uint64(64 - precision + bits)) | (alias & (width - 1)).view(np.uint64)
+    return (stay - full // 2) << (64 - precision + bits) | alias & (width - 1)
 
 
 def allocate(entries: int) -> np.ndarray:
     """Room for that many entries, aligned so that a CPU device can use it without a copy."""
     length = next(length for length in LENGTHS if length >= entries)
-    room = np.zeros(length + 8, np.uint64)
+    room = np.zeros(length + 8, np.int64)
     return room[-room.ctypes.data % 64 // 8 :][:length]
 
 
-def draw(table: Array, start: Any, bits: Any, word: Array) -> Array:
-    """A column of the row at `start`, for each random `word`. `bits` is uint64 and at least 1."""
-    column = (word >> (64 - bits)).astype(jnp.int32)
-    entry = table.at[start + column].get(mode="promise_in_bounds", wrap_negative_indices=False)
-    mask = (np.uint64(1) << bits) - 1
-    return jnp.where(((word << bits) | mask) < entry, column, (entry & mask).astype(jnp.int32))
+def draw(table: Array, start: Any, bits: Any, words: Callable[[], Array]) -> Array:
+    """A column of the row at `start`, for each of the random `words()`. `start` and `bits` are int32."""
+    word, mask = unfused(table, lambda: words().view(jnp.int64)), (1 << bits) - 1
+    index = start + (word.astype(jnp.int32) & mask)
+    entry = unfused(table, lambda: table.at[index].get(**IN_BOUNDS))
+    return jnp.where(word | mask < entry, word, entry).astype(jnp.int32) & mask

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxtest.fusion import IN_BOUNDS
+
 
 def padded_length(n: int) -> int:
     """More than n, from a short list of lengths so that a new n seldom compiles anything."""
@@ -27,8 +29,8 @@ def _representatives(symbols: Array, size: int, room: int) -> Array:
 
     def step(table: Array, written: tuple[Array, Array]) -> tuple[Array, Array]:
         cell, stamp = written
-        table = table.at[cell].max(stamp, mode="promise_in_bounds", wrap_negative_indices=False)
-        return table, table.at[cell].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        table = table.at[cell].max(stamp, **IN_BOUNDS)
+        return table, table.at[cell].get(**IN_BOUNDS)
 
     winners = lax.scan(step, jnp.zeros(size * tile, jnp.int32), (cells, stamps))[1]
     return winners.reshape(lanes, rows).T - rows * jnp.arange(lanes, dtype=jnp.int32)
@@ -48,7 +50,7 @@ def short_form(samples: Mapping[str, Array], laws: Mapping[str, Array], size: in
     for name, sequence in samples.items():
         at, present = cells[start : start + len(sequence)].ravel(), (sequence < size).astype(jnp.int32).ravel()
         counts = jnp.zeros(rows * lanes, jnp.int32).at[at]
-        short[name] = counts.add(present, mode="promise_in_bounds", wrap_negative_indices=False).reshape(rows, lanes)
+        short[name] = counts.add(present, **IN_BOUNDS).reshape(rows, lanes)
         start += len(sequence)
     seen = (row == jnp.arange(rows, dtype=jnp.int32)[:, None]) & (symbols < size)
     for name, law in laws.items():

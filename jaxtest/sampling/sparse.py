@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxtest.fusion import IN_BOUNDS
 from jaxtest.sampling import alias, bits
 from jaxtest.sampling.tables import Tables
 
@@ -21,8 +22,8 @@ class Sparse(NamedTuple):
 
     def symbols(self, states: Array, positions: Array) -> Array:
         """The symbols [positions, lanes] at these places of each trial's sequence."""
-        log_width = np.uint64(len(self.table).bit_length() - 1)
-        return alias.draw(self.table, 0, log_width, bits.word(states, positions[:, None]))
+        log_width = np.int32(len(self.table).bit_length() - 1)
+        return alias.draw(self.table, 0, log_width, lambda: bits.word(states, positions[:, None]))
 
     def draw(self, states: Array) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
@@ -33,7 +34,7 @@ class Sparse(NamedTuple):
             positions = step * rows + jnp.arange(rows, dtype=jnp.int32)
             cells = self.symbols(states, positions) * lanes + jnp.arange(lanes, dtype=jnp.int32)
             present = jnp.broadcast_to(positions[:, None] < self.n, cells.shape).astype(jnp.int32)
-            return counts.at[cells.ravel()].add(present.ravel(), mode="promise_in_bounds", wrap_negative_indices=False)
+            return counts.at[cells.ravel()].add(present.ravel(), **IN_BOUNDS)
 
         return lax.fori_loop(0, -(-jnp.max(self.n) // rows), add, jnp.zeros(size * lanes, jnp.int32)).reshape(
             size, lanes

@@ -19,7 +19,7 @@ class Layout(NamedTuple):
     least: Any
     most: Any
     bits: Any
-    slope: Any  # the chance, in units of 2^-32
+    chance: Any
 
 
 def _reach(variance: np.ndarray) -> np.ndarray:
@@ -28,26 +28,29 @@ def _reach(variance: np.ndarray) -> np.ndarray:
     return np.where(variance > 0, exponent / 3 + np.sqrt(exponent**2 / 9 + 2 * exponent * variance), 0)
 
 
+def plausible(chance: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
+    """The least and greatest values of a binomial, but for tails of TAIL."""
+    reach = _reach(n * chance * (1 - chance + 1e-15))  # rounding may hide a little mass elsewhere
+    return np.maximum(np.floor(n * chance - reach), 0), np.minimum(np.ceil(n * chance + reach), n)
+
+
 def layout(splits: tree.Splits, n: int) -> tuple[Layout, int]:
     """Where each row will lie, and the number of entries in all."""
-    mass = splits.mass / splits.mass[0]
-    rest = 1 - mass + 1e-15  # rounding may hide a little mass elsewhere
-    rest[:2] = 0  # but the first split shares all n samples
-    reach = _reach(n * mass * rest)
-    least, most = np.maximum(np.floor(n * mass - reach), 0), np.minimum(np.ceil(n * mass + reach), n)
+    least, most = plausible(splits.mass / splits.mass[0], n)
+    least[:2] = most[:2] = n  # the first split shares all the samples
     mean = most * splits.chance
     reach = _reach(mean * (1 - splits.chance))
     # A row is centred on its mean, or starts at 0: whichever of the two is narrower will do.
     width = np.minimum(2 * reach + 4, np.minimum(mean + reach, most) + 2)
     log_width = np.ceil(np.log2(width))
     entries = (most - least + 1) * 2**log_width
-    columns = np.cumsum(entries) - entries, least, most, log_width, splits.chance * 2**32
-    return Layout(*(column.astype(np.int64) for column in columns)), int(entries.sum())
+    columns = np.array([np.cumsum(entries) - entries, least, most, log_width]).clip(max=2**31 - 1).astype(np.int32)
+    return Layout._make([*columns, splits.chance]), int(entries.sum())
 
 
-def _first_column(count: Any, slope: Any, bits: Any) -> Any:
-    """The value that a row's column 0 stands for. In integers, so that host and device agree."""
-    return ((count * slope >> 32) - (1 << (bits - 1))).clip(min=0)
+def _first_column(count: Any, chance: Any, bits: Any) -> Any:
+    """The value that a row's column 0 stands for. One product rounds alike on the host and on any device."""
+    return ((count * chance).astype(np.int32) - (1 << (bits - 1))).clip(min=0)
 
 
 def _binomial_rows(count: np.ndarray, chance: np.ndarray, first: np.ndarray, width: int) -> np.ndarray:
@@ -71,11 +74,10 @@ class Tables(NamedTuple):
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
 
         def binomial(counts: Array, symbols: Array, rows: Any) -> Array:
-            start, least, most, log_width, slope = rows
+            start, least, most, log_width, chance = rows
             row = (counts.clip(least, most) - least) << log_width
-            word = bits.word(states, symbols)
-            column = alias.draw(self.table, (start + row).astype(jnp.int32), log_width.astype(jnp.uint64), word)
-            return jnp.minimum(column + _first_column(counts, slope, log_width).astype(jnp.int32), counts)
+            column = alias.draw(self.table, start + row, log_width, lambda: bits.word(states, symbols))
+            return jnp.minimum(column + _first_column(counts, chance, log_width), counts)
 
         return tree.descend(self.n, len(states), self.flip, self.layout, binomial)
 
@@ -90,7 +92,7 @@ def build(splits: tree.Splits, n: int) -> Tables:
         symbol = np.repeat(symbols, heights[symbols])
         row = np.arange(symbol.size) - np.repeat(np.cumsum(heights[symbols]) - heights[symbols], heights[symbols])
         count, start = plan.least[symbol] + row, plan.start[symbol] + row * width
-        first = _first_column(count, plan.slope[symbol], log_width)
+        first = _first_column(count, plan.chance[symbol], log_width)
         rows = np.lib.stride_tricks.sliding_window_view(table, width, writeable=True)
         step = max(1, CHUNK // width)
         for at in (slice(i, i + step) for i in range(0, symbol.size, step)):

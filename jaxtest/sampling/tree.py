@@ -48,20 +48,24 @@ def descend(n: Any, lanes: int, flip: Array, settings: Any, binomial: Callable[[
         for level in range((size - 1).bit_length())
         for first in range(1 << level, min(2 << level, size), group)
     ]
-    schedule = jnp.array([*steps, (0, 0, 0)], jnp.int32)
+    schedule = jnp.array([(0, 0, 0), *steps], jnp.int32)
 
-    def step(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        # The next rows are read last and carried over. Read here, they would make XLA copy all of `counts`.
-        (counts, shared), (parent, child, end), following = carry, schedule[index], schedule[index + 1, 0]
+    def written(index: Any, counts: Array, shared: Array, taken: Array) -> Array:
+        parent, child, _ = schedule[index]
+        counts = lax.dynamic_update_slice_in_dim(counts, shared - taken, parent, 0, allow_negative_indices=False)
+        return lax.dynamic_update_slice_in_dim(counts, taken, child, 0, allow_negative_indices=False)
+
+    def step(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        # A step's draws are written by the next. Otherwise XLA would work them out again for each of the two writes.
+        counts, (parent, child, end) = written(index, *carry), schedule[index + 1]
+        shared = lax.dynamic_slice_in_dim(counts, parent, group, allow_negative_indices=False)
         symbols = child + jnp.arange(group, dtype=jnp.int32)[:, None]
         flipped, *rows = (array.at[symbols[:, 0]].get(mode="clip") for array in (flip, *settings))
         drawn = binomial(shared, symbols, rows)
-        taken = jnp.where(symbols < end, jnp.where(flipped, shared - drawn, drawn), 0)
-        counts = lax.dynamic_update_slice_in_dim(counts, shared - taken, parent, 0, allow_negative_indices=False)
-        counts = lax.dynamic_update_slice_in_dim(counts, taken, child, 0, allow_negative_indices=False)
-        return counts, lax.dynamic_slice_in_dim(counts, following, group, allow_negative_indices=False)
+        return counts, shared, jnp.where(symbols < end, jnp.where(flipped, shared - drawn, drawn), 0)
 
-    counts = jnp.zeros((size + -size % group, lanes), jnp.int32).at[0].set(jnp.asarray(n).astype(jnp.int32))
+    counts = jnp.zeros((size + -size % group, lanes), jnp.int32)
+    first = counts[:group].at[0].set(jnp.asarray(n).astype(jnp.int32))
     # XLA unrolls a loop that it knows runs once, and then fuses it into scalar code four times slower.
-    length = jnp.where(counts[0, 0] >= 0, 1, 0) if len(steps) == 1 else len(steps)
-    return lax.fori_loop(0, length, step, (counts, counts[:group]))[0][:size]
+    length = jnp.where(first[0, 0] >= 0, 1, 0) if len(steps) == 1 else len(steps)
+    return written(len(steps), *lax.fori_loop(0, length, step, (counts, first, first)))[:size]

@@ -111,7 +111,7 @@ def number(value: Any) -> Any:
     """`value`, if it is a number: text and booleans are never converted."""
     if isinstance(value, bool) or not isinstance(value, int | float | np.integer | np.floating):
         advice = "; write it without quotes" if isinstance(value, str) else ""
-        advice += ", and as a fraction: 0.05 for 5%" if advice and "%" in value else ""
+        advice += ", and as a fraction: 0.05 for 5%" if "%" in brief(value) else ""
         raise ValueError(f"expected a number, not {brief(value)}{advice}")
     if isinstance(value, int) and abs(value) > sys.float_info.max:
         raise ValueError(f"{brief(value)} is too large; the limit is {sys.float_info.max:.3g}")

@@ -1,0 +1,197 @@
+"""Replaces the costly part of a statistic by a table, in a run long enough to repay building it.
+
+Most statistics sum terms that each depend on one symbol's counts, and a count has few plausible values. The trace
+shows which arrays are such terms, so a user's statistic gains as a built-in one does.
+"""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from jaxtest.engine import devices, traces
+from jaxtest.engine.binding import Bound, Program
+from jaxtest.fusion import IN_BOUNDS, unfused
+from jaxtest.sampling import alias, tables
+
+LEAST_WORK = 2**19  # counts in a run, under which no table repays its compilation
+USES = 24  # times that an entry must be used, on average
+MOST_ENTRIES = 2**22
+CHUNK = 2**13  # entries built at a time
+LOOKUP = 16  # the cost of one, where most operations cost 1
+COSTS = {"div": 4, "sqrt": 4, "rsqrt": 4} | dict.fromkeys(traces.FUNCTIONS, 30)
+
+
+class _Term(NamedTuple):
+    """An array [|A|] whose entry for a symbol depends only on that symbol's counts in `samples`."""
+
+    array: Any
+    samples: frozenset[int]
+    steps: frozenset[tuple[int, int]]  # the operations that lead to it, each with its cost
+
+
+class _Other(NamedTuple):
+    """Any other array that depends on the counts."""
+
+    array: Any
+
+
+class _Window(NamedTuple):
+    """A table's layout. Symbol k has entries from `start[k]` on, for `widths` counts from `least` [samples, |A|]."""
+
+    start: Any
+    least: Any
+    widths: Any
+
+
+def _run(
+    program: Program, most: int, arguments: Any, align: Callable[[Any], Any], replace: Callable[[_Term], Any]
+) -> Any:
+    """The statistic, with `replace(term)` for each term of `most` samples or fewer that feeds anything else.
+
+    `arguments` are its constants, sample sizes and counts. `align` gives a constant the shape of the counts.
+    """
+    constants, sizes, counts = arguments
+    numbers = itertools.count()
+    replaced: dict[int, tuple[_Term, Any]] = {}
+
+    def settled(value: Any) -> Any:
+        if isinstance(value, _Term) and id(value) not in replaced:
+            replaced[id(value)] = value, replace(value)
+        return (
+            replaced[id(value)][1] if isinstance(value, _Term) else value.array if isinstance(value, _Other) else value
+        )
+
+    def apply(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+        name, varying = equation.primitive.name, [value for value in inputs if isinstance(value, _Term | _Other)]
+        if not varying:
+            return traces.bind(equation, *inputs)
+        terms = [value for value in varying if isinstance(value, _Term)]
+        samples = frozenset(sample for term in terms for sample in term.samples)
+        steps = frozenset(step for term in terms for step in term.steps)
+        result: Any = equation.outvars[0].aval if equation.outvars else None
+        if name == "reduce_sum" and equation.params["axes"] and terms and not steps:
+            return [sizes[min(samples)].astype(result.dtype)]
+        pointwise = name in traces.POINTWISE and result.shape == program.shape
+        if pointwise and len(terms) == len(varying) and len(samples) <= most:
+            (array,) = traces.bind(
+                equation, *(each.array if isinstance(each, _Term) else align(each) for each in inputs)
+            )
+            unchanged = name == "convert_element_type" and array.dtype == np.float64
+            return [_Term(array, samples, steps if unchanged else steps | {(next(numbers), COSTS.get(name, 1))})]
+        return list(map(_Other, traces.bind(equation, *map(settled, inputs))))
+
+    raw = [_Term(array, frozenset([index]), frozenset()) for index, array in enumerate(counts)]
+    return settled(traces.interpret(program.jaxpr, [*constants, *raw], apply)[0])
+
+
+def _is_costly(term: _Term) -> bool:
+    return term.array.dtype in (np.float64, np.bool_) and sum(cost for _, cost in term.steps) >= LOOKUP
+
+
+def _costly_terms(program: Program, most: int, arguments: Any, align: Callable[[Any], Any]) -> list[_Term]:
+    found = []
+
+    def note(term: _Term) -> Array:
+        found.append(term)
+        return jnp.zeros(program.shape, term.array.dtype)
+
+    _run(program, most, arguments, align, note)
+    return list(filter(_is_costly, found))
+
+
+def _shapes(program: Program) -> tuple[list[Any], ...]:
+    jaxpr = program.jaxpr
+    constants, counts = ([var.aval for var in part] for part in (jaxpr.constvars, jaxpr.invars))
+    return constants, [jax.ShapeDtypeStruct((), np.int32) for _ in counts], counts
+
+
+@functools.lru_cache(maxsize=256)
+def _groups(program: Program, most: int) -> tuple[tuple[int, ...], ...]:
+    """The samples that each table depends on."""
+    terms: list[_Term] = []
+    jax.eval_shape(lambda given: terms.extend(_costly_terms(program, most, given, lambda x: x)), _shapes(program))
+    return tuple(tuple(sorted(term.samples)) for term in terms)
+
+
+@functools.partial(devices.kernel, static_argnums=(0, 1, 2))
+def _entries(program: Program, most: int, which: int, given: Any, window: _Window, symbols: Array, first: int) -> Array:
+    """One table's entries from `first` on, which belong to `symbols`."""
+
+    def align(array: Any) -> Any:
+        if np.shape(array) in ((), (1,)):
+            return array
+        return unfused(first, lambda: jnp.asarray(array).at[symbols].get(**IN_BOUNDS))
+
+    rest = first + jnp.arange(len(symbols)) - align(window.start)
+    counts = [jnp.zeros(len(symbols), program.dtype)] * len(program.inputs)
+    for sample, least, width in reversed(list(zip(_groups(program, most)[which], *window[1:], strict=True))):
+        rest, own = jnp.divmod(rest.astype(jnp.int32), align(width))
+        counts[sample] = unfused(first, lambda: align(least) + own).astype(program.dtype)  # noqa: B023
+    return _costly_terms(program, most, (*given, counts), align)[which].array.astype(np.float64)
+
+
+@functools.lru_cache(maxsize=256)
+def _with_lookups(program: Program, most: int, lengths: tuple[int, ...]) -> tuple[Program, list[Any]]:
+    """A program that also takes the sizes, and a table and window for each costly term; and its own constants."""
+
+    def call(constants: Any, sizes: Any, built: Any, counts: Any) -> Any:
+        remaining = iter(built)
+
+        def replace(term: _Term) -> Any:
+            if not _is_costly(term):
+                return term.array
+            (table, window), index = next(remaining), 0
+            for sample, least, width in zip(sorted(term.samples), *window[1:], strict=True):
+                index = index * width + lax.clamp(np.int32(0), counts[sample].astype(jnp.int32) - least, width - 1)
+            return table.at[window.start + index].get(**IN_BOUNDS).astype(term.array.dtype)
+
+        return _run(program, most, (constants, sizes, counts), lambda x: x, replace)
+
+    constants, sizes, counts = _shapes(program)
+    row = jax.ShapeDtypeStruct(counts[0].shape, np.int32)
+    built = [
+        (jax.ShapeDtypeStruct((length,), np.float64), _Window(row, [row] * len(group), [row] * len(group)))
+        for group, length in zip(_groups(program, most), lengths, strict=True)
+    ]
+    closed = jax.make_jaxpr(call)(constants, sizes, built, counts)
+    return Program(
+        (program.key, most, lengths), program.inputs, program.dtype, traces.pruned(closed.jaxpr)
+    ), closed.consts
+
+
+def tabulated(bound: Bound, samples: Mapping[str, tuple[np.ndarray, int]], trials: int) -> Bound:
+    """The same statistic for that many trials of `samples`, each a law and a size, with tables if they pay.
+
+    A count is taken to lie within the range outside which the sampler's own tables cut their tails.
+    """
+    program, (laws, sizes) = bound.program, zip(*(samples[name] for name in bound.samples), strict=True)
+    work = trials * len(laws[0])
+    if work < LEAST_WORK or not _groups(program, 2):
+        return bound
+    least, greatest = np.stack([tables.plausible(*sample) for sample in zip(laws, sizes, strict=True)], axis=1)
+    widths = greatest - least + 1
+    for most in 2, 1:
+        groups = list(map(list, _groups(program, most)))
+        entries = [widths[group].prod(axis=0) for group in groups]
+        if groups and sum(map(np.sum, entries)) <= min(work / USES, MOST_ENTRIES):
+            break
+    else:
+        return bound
+    given, built = (bound.constants, list(map(np.int32, sizes))), []
+    for which, (group, each) in enumerate(zip(groups, entries, strict=True)):
+        start, *rows = (array.astype(np.int32) for array in (np.cumsum(each) - each, least[group], widths[group]))
+        window, table = _Window(start, *map(list, rows)), alias.allocate(each.sum()).view(np.float64)
+        symbols = np.repeat(np.arange(len(each), dtype=np.int32), each.astype(int))
+        chunks = np.pad(symbols, (0, -len(symbols) % CHUNK), mode="edge").reshape(-1, CHUNK)
+        parts = [_entries(program, most, which, given, window, chunk, k * CHUNK) for k, chunk in enumerate(chunks)]
+        np.concatenate(parts, out=table[: chunks.size])
+        built.append((table, window))
+    quicker, own = _with_lookups(program, most, tuple(len(table) for table, _ in built))
+    return Bound([*own, *jax.tree.leaves((given, built))], quicker, bound.source)

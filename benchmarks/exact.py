@@ -109,7 +109,9 @@ def run(quick: bool) -> list[dict[str, str | float]]:
         f"RareEvent, {trials:.0e} trials, Gutman at one threshold": functools.partial(gutman, thresholds=0.0237),
         f"RareEvent, {trials:.0e} trials, Gutman's whole curve": gutman,
     } | {
-        f"p_value, 2 x 5 table of 200, {method}": functools.partial(jt.p_value, jt.stats.gutman, method, **samples)
+        f"p_value, 2 x 5 table of 200, {type(method).__name__}": functools.partial(
+            jt.p_value, jt.stats.gutman, method, **samples
+        )
         for method in (jt.Exact(), jt.MonteCarlo(trials), jt.RareEvent(trials))
     }
     for name, task in tasks.items():

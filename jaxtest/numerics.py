@@ -81,6 +81,11 @@ def log1p(x: Array) -> Array:
     return jnp.where(x < -1, jnp.nan, jnp.where(x == jnp.inf, x, value))
 
 
+def inverse_root(x: Array) -> Array:
+    """1 / √x. XLA would turn that quotient into its own routine, which vectorises only with AVX-512."""
+    return jnp.sqrt(1 / x)
+
+
 def finite_or_zero(x: Array) -> Array:
     """`x` with its infinities replaced by 0."""
     return jnp.where(jnp.isinf(x), 0, x)

@@ -63,6 +63,13 @@ def test_no_table_is_built_that_would_not_pay(statistic, n, trials):
     assert quick is plain
 
 
+def test_exact_looks_up_the_far_tails_too():
+    n, p0, p1 = 1500, np.array([0.9, 0.07, 0.03]), np.array([0.02, 0.08, 0.9])
+    assert (n + 1) * (n + 2) // 2 * 3 > tabulation.LEAST_WORK
+    result = jt.evaluate(jt.Problem(p0, p1, n), {"h": jt.stats.hoeffding}, jt.Exact(), thresholds=-np.log(0.03))["h"]
+    assert result.false_alarm.log_value == pytest.approx(n * np.log(0.03), rel=1e-10)
+
+
 def test_each_hypothesis_and_each_new_problem_has_its_own_table():
     for p0, p1, n in ([0.9, 0.1], [0.2, 0.8], 10**5), ([0.3, 0.7], [0.6, 0.4], 2 * 10**5):
         result = jt.evaluate(jt.Problem(p0, p1, n), {"h": jt.stats.hoeffding}, jt.MonteCarlo(10**6))["h"]

@@ -17,6 +17,7 @@ from jaxtest.engine.devices import kernel
 from jaxtest.engine.enumeration import Positions, Types, Walk, sample_laws, step
 from jaxtest.engine.job import Job
 from jaxtest.engine.scoring import lanes_for, refuse_nan, scores
+from jaxtest.engine.tabulation import tabulated
 from jaxtest.engine.thresholds import cut, spread_of
 from jaxtest.engine.weighted import SHALLOW, Grid, Running, Summary, Tally, merge, moments
 from jaxtest.problem import Problem
@@ -121,10 +122,13 @@ class _Enumeration:
     """One statistic's pass over its types."""
 
     def __init__(self, job: Job, bound: Bound, stage: int) -> None:
-        self.job, self.bound, self.stage = job, bound, stage
+        self.job, self.stage = job, stage
         self.span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
         self.types = Types(job.problem, bound.samples)
         self.count, self.walks = self.types.count, self.types.walks()
+        sizes_and_laws = {sample: sample_laws(job.problem, sample) for sample in bound.samples}
+        reach = {sample: (laws.max(axis=0), size) for sample, (size, laws) in sizes_and_laws.items()}
+        self.bound = jax.device_put(tabulated(bound, reach, self.count, tails=True))
         self.lanes = lanes_for(job.problem.alphabet_size * len(bound.samples))
         self.units = -(-self.count // (self.lanes * STEPS))
 

@@ -20,7 +20,7 @@ from scipy.special import gammaln
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.scoring import in_blocks, lanes_for
 from jaxtest.engine.targets import Target, log_binomial
-from jaxtest.numerics import log, log_ratio, stirling_series
+from jaxtest.numerics import inverse_root, log, log_ratio, stirling_series
 from jaxtest.sampling import bits, inversion
 
 Seed = tuple[int | str, ...]  # the user's seed, then labels
@@ -34,7 +34,7 @@ def _log_gamma_variates(states: Array, shape: Array) -> Array:
     Cheng's (1977) rejection method draws one of shape + 1, and a uniform's power brings it down to `shape`.
     """
     raised, bins = shape + 1, jnp.arange(len(shape))[:, None]
-    scale = lax.rsqrt(2 * raised - 1)
+    scale = inverse_root(2 * raised - 1)
 
     def attempt(carry: tuple[Array, Any]) -> tuple[Array, Any]:
         drawn, tries = carry

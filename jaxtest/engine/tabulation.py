@@ -166,16 +166,18 @@ def _with_lookups(program: Program, most: int, lengths: tuple[int, ...]) -> tupl
     ), closed.consts
 
 
-def tabulated(bound: Bound, samples: Mapping[str, tuple[np.ndarray, int]], trials: int) -> Bound:
+def tabulated(bound: Bound, samples: Mapping[str, tuple[np.ndarray, int]], trials: int, tails: bool = False) -> Bound:
     """The same statistic for that many trials of `samples`, each a law and a size, with tables if they pay.
 
-    A count is taken to lie within the range outside which the sampler's own tables cut their tails.
+    Without `tails`, a count is taken to lie in the range outside which the sampler's own tables are cut.
     """
     program, (laws, sizes) = bound.program, zip(*(samples[name] for name in bound.samples), strict=True)
     work = trials * len(laws[0])
     if work < LEAST_WORK or not _groups(program, 2):
         return bound
     least, greatest = np.stack([tables.plausible(*sample) for sample in zip(laws, sizes, strict=True)], axis=1)
+    if tails:
+        least, greatest = 0 * least, np.where(np.array(laws) > 0, np.array(sizes, float)[:, None], 0)
     widths = greatest - least + 1
     for most in 2, 1:
         groups = list(map(list, _groups(program, most)))

@@ -16,10 +16,11 @@ from jaxtest.engine.job import Job
 from jaxtest.engine.tabulation import tabulated
 from jaxtest.problem import Problem
 from jaxtest.sampling import Sampler, bits, sampler_for, short, sparse
-from jaxtest.sampling.choice import SHORT
 
 # The draws of one trial. The hypotheses share the training data.
 ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1", "train1")}
+
+ROW_COST = 16  # symbols of a whole type that cost as much as one row of the short form
 
 Scores = dict[str, tuple[Any, ...]]
 
@@ -66,7 +67,7 @@ def _sample(problem: Problem, role: str) -> tuple[np.ndarray, int]:
 def short_rows(problem: Problem, statistic: Bound) -> int | None:
     """The length of the short form, if this statistic can take it and it is much shorter than the alphabet."""
     rows = sum(short.padded_length(_sample(problem, ROLES[name][0])[1]) for name in statistic.samples)
-    if SHORT * rows > problem.alphabet_size or not statistic.lumpable:
+    if ROW_COST * rows > problem.alphabet_size or not statistic.lumpable:
         return None
     return rows if all(np.count_nonzero(getattr(problem, law)) > rows for law in statistic.source.laws) else None
 

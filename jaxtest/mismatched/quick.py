@@ -41,12 +41,19 @@ def fit_quickly(target: Array, basis: Basis, eligible: Array) -> Fits:
         return descend(newton(), functools.partial(survey, take(target, chosen)), start, STEPS, leave)
 
     # To first order the fit is w = p0 (1 + z). Starting from the nearest f to log(1 + z) ≈ z / (1 + z/2) saves a step.
-    z = sum(white[i, :, None] * target[i] for i in range(d)) if d <= MOST_UNROLLED else white.T @ target
+    z = _combined(white, target)
     start = (basis.p0 * white) @ (z / (1 + jnp.maximum(z, -1) / 2))
-    width = tile_width(lanes, len(basis.p0) + d * d, most=224)  # rows a power of two long would collide in the cache
+    width = tile_width(lanes, len(basis.p0) + d * d, most=448)  # rows a power of two long would collide in the cache
     r, value, status = in_tiles(Fits.starting_at(start), eligible, width, work)
-    r = basis.white[:, :d].T @ r
+    r = _combined(basis.white[:, :d], r)
     return Fits(r, value, jnp.where(is_resolved(value, r, 1.0), status, jnp.int32(Status.NOT_CONVERGED)))
+
+
+def _combined(rows: Array, coefficients: Array) -> Array:
+    """rows.T @ coefficients. XLA's product with a transposed matrix is several times slower on a CPU."""
+    if len(rows) > MOST_UNROLLED:
+        return rows.T @ coefficients
+    return functools.reduce(jnp.add, map(jnp.outer, rows, coefficients))
 
 
 def _products(white: Array, p0: Array) -> Array:
@@ -59,7 +66,7 @@ def _products(white: Array, p0: Array) -> Array:
 def _survey(white: Array, products: Array, absent: Array, target: Array, r: Array) -> Survey:
     d = len(white)
     # Working with exp(f) - 1, and the moments' change from those of p0, keeps values near 1e-10 accurate.
-    change = products @ _expm1(white.T @ r)
+    change = products @ _expm1(_combined(white, r))
     at_p0 = products[d + 1 :].sum(axis=1) + jnp.diag(absent)[np.triu_indices(d)]
     scale = 1 / (1 + change[0])
     mean, second = change[1 : d + 1] * scale, (change[d + 1 :] + at_p0[:, None]) * scale

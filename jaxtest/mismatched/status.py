@@ -41,4 +41,4 @@ def is_resolved(value: Array, r: Array, misfit: Array | float) -> Array:
     Rounding moves f = r · features at each symbol, and the value by that times q - w. It matters only if the data
     sit in a small corner of the alphabet, where smooth features look alike and r has to be huge.
     """
-    return EPSILON / 4 * jnp.abs(r).sum(axis=0) * misfit <= RESOLUTION * jnp.abs(value) + 1e-13
+    return EPSILON / 4 * (jnp.ones(len(r)) @ jnp.abs(r)) * misfit <= RESOLUTION * jnp.abs(value) + 1e-13

@@ -12,7 +12,8 @@ Sampler = tables.Tables | sparse.Sparse | sparse.Lopsided | inversion.Inversion
 Offer = tuple[float, Callable[[], Sampler]]
 
 # Nanoseconds on one CPU core, roughly. Only their ratios matter.
-LOOKUP, TABLE_ENTRY, SYMBOL, COMPUTED, EMPTY = 1.6, 17.0, 2.4, 6.0, 0.2
+LOOKUP, TABLE_ENTRY, SYMBOL, EMPTY = 3.3, 40.0, 4.3, 0.4
+COMPUTED, COMPUTED_SMALL = 10.0, 30.0  # a quantile, and one whose mean is small enough to need the pmf summed
 ACCELERATOR_GAIN = 100  # draws run that much faster there, while tables are still built on the host
 SHORT = 4  # a sample this many times shorter than the alphabet is always drawn as symbols
 LONG_RUN = 2**22  # counts from which it pays to compile a further sampler
@@ -45,10 +46,11 @@ def sampler_for(p: np.ndarray, n: int, trials: int, on_cpu: bool = True) -> Samp
     if SHORT * n <= len(p):
         return sparse.build(p, n)
     splits, draws = tree.splits(p), trials if on_cpu else trials / ACCELERATOR_GAIN
+    computed = np.where(n * splits.mass * splits.chance < 30, COMPUTED_SMALL, COMPUTED)[1:].sum()
     offers: list[Offer] = [
         (_table_cost(splits, n, draws), functools.partial(tables.build, splits, n)),
         (n * SYMBOL + len(p) * EMPTY, functools.partial(sparse.build, p, n)),
-        (len(p) * COMPUTED, lambda: inversion.Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None])),
+        (computed, lambda: inversion.Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None])),
         *(_lopsided(p, n, draws) if draws * len(p) >= LONG_RUN else ()),
     ]
     return min(offers, key=lambda offer: offer[0])[1]()

@@ -4,6 +4,7 @@ Each binomial is a quantile. A cheap formula gives nearly all of them, and says 
 those few are settled by summing the pmf. Rejection would retry one draw in eight, which vectorises badly.
 """
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxtest.numerics import deviance, horner, log1p, log_gamma_remainder, log_ratio
+from jaxtest.fusion import unfused
+from jaxtest.numerics import deviance, horner, inverse_root, log1p, log_gamma_remainder, log_ratio
 from jaxtest.sampling import bits, tree
 
 UNSURE = -1
@@ -45,9 +47,10 @@ EXPANSION = (
 
 def normal(state: Array, index: Array) -> Array:
     """A standard normal, by Box and Muller. The sine is its Taylor series, since XLA's does not vectorise."""
-    u, angle = bits.uniform(state, index), math.pi * (bits.uniform(state, index + SECOND_WORD) - 0.5)
+    u, v = (unfused(state, functools.partial(bits.uniform, state, at)) for at in (index, index + SECOND_WORD))
+    angle = math.pi * (v - 0.5)
     sine = angle * horner(angle * angle, [(-1) ** j / math.factorial(2 * j + 1) for j in range(11)])
-    return jnp.sqrt(-2 * log_ratio(u, jnp.ones(()), u - 1)) * sine
+    return unfused(state, lambda: jnp.sqrt(-2 * log_ratio(u, jnp.ones(()), u - 1)) * sine)
 
 
 def normal_cdf(w: Array) -> Array:
@@ -63,7 +66,7 @@ def expansion(n: Array, p: Array, w: Array) -> tuple[Array, Array, Array]:
     """
     mean, s, square = n * p, 1 - 2 * p, w * w
     variance = mean * (1 - p)
-    inverse = 1 / jnp.sqrt(variance)
+    inverse = inverse_root(variance)
     terms = [
         (w if j % 2 else s) * horner(square, [horner(s * s, row) for row in rows]) for j, rows in enumerate(EXPANSION)
     ]
@@ -97,7 +100,7 @@ def by_first_terms(n: Array, p: Array, u: Array) -> Array:
     """The quantile at u, or UNSURE if it is STEPS or more."""
     odds = p / (1 - p)
     ratios = [(n + 1) * odds * (1 / k) - odds for k in range(1, STEPS + 1)]
-    count = _walk(u, jnp.exp(n * log1p(-p)), ratios)[0]
+    count = _walk(u, unfused(n, lambda: jnp.exp(n * log1p(-p))), ratios)[0]
     return jnp.where(count < STEPS, jnp.minimum(count, n), UNSURE)
 
 
@@ -158,7 +161,8 @@ class Inversion(NamedTuple):
             small = n * p < SMALL_MEAN
 
             def of_small() -> Array:
-                return by_first_terms(n.astype(float), p, bits.uniform(states, symbols)).astype(jnp.int32)
+                u = unfused(n, lambda: bits.uniform(states, symbols))
+                return by_first_terms(n.astype(float), p, u).astype(jnp.int32)
 
             def with_large(drawn: Array) -> Array:
                 large = by_expansion(n.astype(float), p, normal(states, symbols)).astype(jnp.int32)

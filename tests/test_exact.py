@@ -149,6 +149,28 @@ def test_bins_give_exact_errors_and_bracket_the_auc(request, rare, asked):
     np.testing.assert_allclose(coarse.moments, whole.moments, rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    ("p0", "p1", "sizes"),
+    [
+        ([0.5, 0, 0.3, 0.2], [0.1, 0, 0.2, 0.7], (6, 5, 4)),
+        ([0, 1e-39, 0.6, 0.4], [0, 0.5, 0.5, 1e-39], (6, 5, 4)),  # down to 1e-585, nearly all that a shallow walk holds
+        ([0, 1, 0, 0], [0, 0.5, 0.3, 0.2], (30, 5, 9)),
+    ],
+)
+def test_multiplied_probabilities_agree_with_added_logs(monkeypatch, p0, p1, sizes):
+    def statistic(x, train0, train1):
+        return jnp.sqrt(1 + x @ np.arange(4.0) ** 2 + np.pi * train0[1] + np.e * train1[3])
+
+    problem = jt.Problem(p0, p1, sizes[0], sizes[1:])
+    whole = run(problem, statistic, np.arange(2.05, 9))
+    monkeypatch.setattr(exact, "MAX_DISTINCT", -1)
+    monkeypatch.setattr(exact, "lanes_for", lambda cells: 16)
+    walked = run(problem, statistic, whole.thresholds)
+    for error in "false_alarm", "miss":
+        np.testing.assert_allclose(*(getattr(each, error).log_value for each in (walked, whole)), atol=1e-11)
+    np.testing.assert_allclose(walked.moments, whole.moments, atol=1e-11)
+
+
 @pytest.mark.parametrize("statistic", [second, lambda x: jnp.where(x[1] > 1400, 1400 + x[1] * 1e-6, x[1])])
 def test_few_values_among_many_types_are_all_kept(statistic):
     n = 2100  # 2.2 million types. The second statistic crowds some of its values into one bin.
@@ -262,6 +284,6 @@ def test_the_kernel_lowers_for_cuda(n):
         types, grid = enumeration.Types(problem, bound.samples), weighted.Grid.fit([P0, P1], [], np.arange(9.0), 64)
         unit = jax.jit(lambda *arguments: tuple(exact._walk_into_bins.__wrapped__(*arguments, shallow=n == 10)[0]))
         exported = jax.export.export(unit, platforms=["cuda"])(
-            bound, types.walks(), types.positions(ranks), ranks, grid
+            bound, types.walks(n == 10), types.positions(ranks, n == 10), ranks, grid
         )
     assert math.prod(exported.out_avals[2].shape) == 2 * grid.size

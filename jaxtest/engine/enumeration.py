@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln
 
-from jaxtest.fusion import IN_BOUNDS
+from jaxtest.fusion import IN_BOUNDS, unfused
 from jaxtest.numerics import deviance, log, log_gamma_remainder, log_ratio
 from jaxtest.problem import Problem
 
@@ -26,6 +26,7 @@ Positions = dict[str, "Position"]
 LONG = 2**14
 # Stands for log 0, so that a count of 0 times it is 0.
 LOG_ZERO = -1e290
+SHALLOW = -1380.0  # probabilities from e to this power up to 1 fit in a float64 together, once scaled
 
 
 def sample_laws(problem: Problem, sample: str) -> tuple[int, np.ndarray]:
@@ -56,10 +57,13 @@ def _multisets(ranks: np.ndarray, length: int, largest: int) -> np.ndarray:
 
 
 class Position(NamedTuple):
-    """Where each lane is among one sample's types: counts [|A|, lanes], and log n! / Π c! [lanes]."""
+    """Where each lane is among one sample's types: counts [|A|, lanes], and what a step keeps of their chance.
+
+    That is log n! / Π c! [lanes], or on a shallow walk the scaled probabilities [hypotheses, lanes] themselves.
+    """
 
     counts: Any
-    log_ways: Any
+    chance: Any
 
 
 @jax.tree_util.register_dataclass
@@ -71,6 +75,7 @@ class Walk:
     following: Any  # [|A|]: the next symbol that can occur, cyclically
     first: Any  # the first symbol that can occur
     laws: Any  # [hypotheses, |A|]: n p for a long sample, else log p
+    factors: Any  # on a shallow walk, √ of a step's ratio of probabilities [hypotheses, lowest symbol, its count]
     long: bool = dataclasses.field(metadata={"static": True})
 
     def log_probability(self, position: Position) -> Array:
@@ -81,7 +86,7 @@ class Walk:
             return jnp.einsum("a,hal->hl", jnp.ones(len(counts)), terms) - log_poisson(self.size, self.size)
         # A short sum fuses with its neighbours when it is written out.
         linear = self.laws @ counts if len(counts) > 8 else sum(map(jnp.outer, self.laws.T, counts))
-        return jnp.where(linear < LOG_ZERO / 2, -jnp.inf, position.log_ways + linear)
+        return jnp.where(linear < LOG_ZERO / 2, -jnp.inf, position.chance + linear)
 
     def step(self, position: Position) -> tuple[Position, Array]:
         """The next types, and whether each lane went from the last type back to the first.
@@ -96,18 +101,34 @@ class Walk:
         moved, joined = (jnp.where(symbols == at, counts, 0).sum(axis=0, dtype=jnp.int32) for at in (lowest, raised))
         counts = jnp.where(symbols == lowest, 0, counts) + (symbols == raised) + (symbols == self.first) * (moved - 1)
         wrapped, above, below = raised == self.first, moved.astype(float), joined + 1.0
-        log_ways = jnp.where(wrapped, 0, position.log_ways + log_ratio(above, below, above - below))
-        return Position(counts, log_ways), wrapped
+        if self.factors is None:
+            chance = jnp.where(wrapped, 0, position.chance + log_ratio(above, below, above - below))
+        else:
+            rows = self.factors.reshape(len(self.factors), -1)
+            at = (
+                lowest * self.factors.shape[-1]
+                + moved
+                + jnp.arange(len(rows), dtype=jnp.int32)[:, None] * rows.shape[1]
+            )
+            root = unfused(at, lambda: rows.ravel().at[at].get(**IN_BOUNDS))
+            chance = position.chance * root * (root / jnp.where(wrapped, 1, below))
+        return Position(counts, chance), wrapped
 
 
 def step(walks: dict[str, Walk], positions: Positions) -> tuple[Array, Positions]:
-    """The log-probabilities [2, lanes] at `positions`, and the next ones. The samples turn like an odometer."""
-    log_probability, carry, following = jnp.zeros((2, 1)), jnp.array(True), {}
+    """The chances [2, lanes] at `positions`, and the next positions. The samples turn like an odometer.
+
+    The chances are logs, or on shallow walks the probabilities times exp(-SHALLOW / 2).
+    """
+    if all(walk.factors is None for walk in walks.values()):
+        chances: Any = sum(walks[sample].log_probability(position) for sample, position in sorted(positions.items()))
+    else:
+        chances = math.prod(position.chance for _, position in sorted(positions.items()))
+    carry, following = jnp.array(True), {}
     for sample, position in sorted(positions.items()):
-        log_probability += walks[sample].log_probability(position)
         stepped, wrapped = walks[sample].step(position)
         following[sample], carry = jax.tree.map(functools.partial(jnp.where, carry), stepped, position), carry & wrapped
-    return log_probability, following
+    return jnp.broadcast_to(chances, (2, len(carry))), following
 
 
 class _Sample:
@@ -116,6 +137,8 @@ class _Sample:
     def __init__(self, size: int, laws: np.ndarray) -> None:
         self.size, self.laws, self.support = size, laws, np.flatnonzero(laws.any(axis=0))
         self.log_count = math.lgamma(size + len(self.support)) - math.lgamma(size + 1) - math.lgamma(len(self.support))
+        self.logs = np.log(laws, out=np.full(laws.shape, LOG_ZERO), where=laws > 0)
+        self.log_least = size * self.logs[:, self.support].min() - 1e-9  # every type is likelier
 
     @functools.cached_property
     def count(self) -> int:
@@ -132,16 +155,18 @@ class _Sample:
             counts[self.support] = np.diff(sums, axis=0, prepend=0, append=self.size)
         return counts
 
-    def walk(self) -> Walk:
+    def walk(self, shallow: bool) -> Walk:
         following = np.zeros(self.laws.shape[1], np.int32)
         following[self.support] = np.roll(self.support, -1)
-        long = self.size >= LONG
-        laws = (
-            self.size * self.laws
-            if long
-            else np.log(self.laws, out=np.full(self.laws.shape, LOG_ZERO), where=self.laws > 0)
+        long, first, factors = self.size >= LONG, np.asarray(self.support[0], np.int32), None
+        if shallow:
+            moved = np.arange(8 ** math.ceil(self.size.bit_length() / 3)).clip(1, self.size)  # few shapes to compile
+            logs = np.where(self.laws > 0, self.logs, 0)[..., None]
+            ways = np.where(following[:, None] == first, 0, np.log(moved))
+            factors = np.exp((ways + logs[:, following] - logs[:, [first]] + moved * (logs[:, [first]] - logs)) / 2)
+        return Walk(
+            np.asarray(float(self.size)), following, first, self.size * self.laws if long else self.logs, factors, long
         )
-        return Walk(np.asarray(float(self.size)), following, np.asarray(self.support[0], np.int32), laws, long)
 
 
 class Types:
@@ -150,8 +175,8 @@ class Types:
     def __init__(self, problem: Problem, samples: Iterable[str]) -> None:
         self._samples = {name: _Sample(*sample_laws(problem, name)) for name in sorted(samples)}
         self.log_count = sum(sample.log_count for sample in self._samples.values())
-        # No possible type is less likely than this.
-        self.log_least = sum(s.size * math.log(s.laws[s.laws > 0].min()) for s in self._samples.values())
+        self._log_least = sum(sample.log_least for sample in self._samples.values())
+        self.shallow = self._log_least > SHALLOW and all(sample.size < LONG for sample in self._samples.values())
 
     @property
     def count(self) -> int:
@@ -166,13 +191,18 @@ class Types:
             counts[name] = sample.at(own)
         return counts
 
-    def positions(self, ranks: np.ndarray) -> Positions:
+    def positions(self, ranks: np.ndarray, shallow: bool = False) -> Positions:
         """Lanes that start at these ranks."""
-        return {
-            name: Position(counts, gammaln(self._samples[name].size + 1) - gammaln(counts + 1).sum(axis=0))
-            for name, counts in self.at(ranks).items()
-        }
 
-    def walks(self) -> dict[str, Walk]:
-        """The first argument of `step`."""
-        return {name: sample.walk() for name, sample in self._samples.items()}
+        def position(sample: _Sample, counts: np.ndarray) -> Position:
+            log_ways = gammaln(sample.size + 1) - gammaln(counts + 1).sum(axis=0)
+            if not shallow:
+                return Position(counts, log_ways)
+            scale = -SHALLOW / 2 * sample.log_least / self._log_least  # its part of the whole
+            return Position(counts, np.exp(log_ways + np.einsum("ha,al->hl", sample.logs, counts) + scale))
+
+        return {name: position(self._samples[name], counts) for name, counts in self.at(ranks).items()}
+
+    def walks(self, shallow: bool = False) -> dict[str, Walk]:
+        """The first argument of `step`. A `shallow` walk multiplies probabilities, and so needs no logs or exps."""
+        return {name: sample.walk(shallow) for name, sample in self._samples.items()}

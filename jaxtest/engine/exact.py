@@ -19,7 +19,7 @@ from jaxtest.engine.job import Job
 from jaxtest.engine.scoring import lanes_for, refuse_nan, scores
 from jaxtest.engine.tabulation import tabulated
 from jaxtest.engine.thresholds import cut, spread_of
-from jaxtest.engine.weighted import SHALLOW, Grid, Running, Summary, Tally, merge, moments
+from jaxtest.engine.weighted import Grid, Running, Summary, Tally, merge, moments
 from jaxtest.problem import Problem
 from jaxtest.results import Curve, Estimate, Result
 
@@ -86,9 +86,9 @@ def _written(log_count: float) -> str:
 
 
 def _visit(bound: Bound, walks: dict[str, Walk], positions: Positions) -> tuple[Positions, tuple[Array, Array]]:
-    """The next positions, with the values [lanes] and log-probabilities [2, lanes] at these."""
-    log_probability, following = step(walks, positions)
-    return following, (bound.score({name: at.counts for name, at in positions.items()}), log_probability)
+    """The next positions, with the values [lanes] and chances [2, lanes] at these."""
+    chances, following = step(walks, positions)
+    return following, (bound.score({name: at.counts for name, at in positions.items()}), chances)
 
 
 _advance = kernel(_visit)
@@ -101,8 +101,8 @@ def _walk_into_bins(
     """One unit's tally and summary. Each lane has `left` types before the end."""
 
     def advance(taken: Array, carry: tuple[Positions, Running]) -> tuple[Positions, Running]:
-        following, (values, log_probability) = _visit(bound, walks, carry[0])
-        return following, carry[1].add(grid, values, jnp.where(taken < left, log_probability, -jnp.inf))
+        following, (values, chances) = _visit(bound, walks, carry[0])
+        return following, carry[1].add(grid, values, jnp.where(taken < left, chances, 0 if shallow else -jnp.inf))
 
     empty = Running.start(grid, 2, len(left), shallow=shallow)
     return lax.fori_loop(0, STEPS, advance, (starts, empty))[1].finish(grid)
@@ -126,6 +126,7 @@ class _Enumeration:
         self.span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
         self.types = Types(job.problem, bound.samples)
         self.count, self.walks = self.types.count, self.types.walks()
+        self.quick_walks = self.types.walks(self.types.shallow)
         sizes_and_laws = {sample: sample_laws(job.problem, sample) for sample in bound.samples}
         reach = {sample: (laws.max(axis=0), size) for sample, (size, laws) in sizes_and_laws.items()}
         self.bound = jax.device_put(tabulated(bound, reach, self.count, tails=True))
@@ -193,10 +194,10 @@ class _Enumeration:
         return self.every_value() if few and not tally.tied(spread).all() else (tally, summary, spread)
 
     def bins_in(self, grid: Grid, unit: int) -> tuple[Tally, Summary]:
-        starts, shallow = self.starts(unit, STEPS), self.types.log_least > SHALLOW
-        positions = self.types.positions(starts)
+        starts, shallow = self.starts(unit, STEPS), self.types.shallow
+        positions = self.types.positions(starts, shallow)
         tally, summary = jax.device_get(
-            _walk_into_bins(self.bound, self.walks, positions, self.count - starts, grid, shallow)
+            _walk_into_bins(self.bound, self.quick_walks, positions, self.count - starts, grid, shallow)
         )
         if tally.log_mass[:, -1].max() > -np.inf:
             self.values_in(unit)  # finds the counts behind the NaN, and raises

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxtest.engine.enumeration import SHALLOW
 from jaxtest.engine.thresholds import cut, in_gaps
 from jaxtest.fusion import IN_BOUNDS, unfused
 from jaxtest.numerics import log
@@ -24,7 +25,6 @@ from jaxtest.results import Moments
 # A cell of the grid is an eighth of an octave: a float64's sign, exponent and first three bits.
 CELL_BITS = 49
 CELLS = 2 ** (64 - CELL_BITS)
-SHALLOW = -1380.0  # weights from e to this power up to 1 fit in a float64 together, once scaled
 
 
 def _ordered(x: Any) -> Any:
@@ -212,7 +212,7 @@ class Running(NamedTuple):
     """A tally and a summary in the making, on the device.
 
     Each bin's sums are relative to its `peaks`, the heaviest weight so far, so that none underflows. Weights
-    known to be `shallow` (0, or from exp(SHALLOW) to 1) need no peaks, which saves a third of the time.
+    come as logs, but those of a `shallow` walk come times exp(-SHALLOW / 2) and need no peaks.
     """
 
     low: Array  # [bins]
@@ -228,19 +228,18 @@ class Running(NamedTuple):
         gaps = jnp.zeros((len(grid.middles), lanes))
         return cls(low, high, [] if shallow else [peak] * kinds, [zero] * kinds, gaps, gaps)
 
-    def add(self, grid: Grid, values: Array, log_weights: Array) -> "Running":
+    def add(self, grid: Grid, values: Array, chances: Array) -> "Running":
         """With `values` [lanes] and their weights [kinds, lanes], of which the first are those of the hypotheses."""
-        values = jnp.where(functools.reduce(jnp.maximum, log_weights) > -jnp.inf, values, jnp.nan)
+        values = jnp.where(functools.reduce(jnp.maximum, chances) > (-jnp.inf if self.peaks else 0), values, jnp.nan)
         index, sums = grid.locate(values), self.sums
-        peaks = [peak.at[index].max(row, **IN_BOUNDS) for peak, row in zip(self.peaks, log_weights, strict=False)]
+        peaks = [peak.at[index].max(row, **IN_BOUNDS) for peak, row in zip(self.peaks, chances, strict=False)]
         if peaks:
             sums = [total * jnp.exp(old - new) for total, old, new in zip(sums, self.peaks, peaks, strict=True)]
             scales = jnp.stack([peak.at[index].get(**IN_BOUNDS) for peak in peaks])
-            scaled = unfused(grid.starts, lambda: jnp.exp(log_weights - scales))
-            weights = jnp.exp(log_weights[: len(grid.middles)])
+            scaled = unfused(grid.starts, lambda: jnp.exp(chances - scales))
+            weights = jnp.exp(chances[: len(grid.middles)])
         else:
-            scaled = jnp.exp(log_weights - SHALLOW / 2)
-            weights = scaled * math.exp(SHALLOW / 2)
+            scaled, weights = chances, chances * math.exp(SHALLOW / 2)
         gaps = jnp.where(jnp.isfinite(values), values - grid.middles[:, None], 0)
         return Running(
             self.low.at[index].min(values, **IN_BOUNDS),

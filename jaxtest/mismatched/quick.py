@@ -88,7 +88,12 @@ def _expm1(f: Array) -> Array:
     k = jnp.round(f / math.log(2))
     x = f - k * math.log(2)
     power = lax.bitcast_convert_type(lax.bitcast_convert_type(k + (2.0**52 + 1023), jnp.int64) << 52, jnp.float64)
-    return power * (x * horner(x, [1 / math.factorial(j) for j in range(1, 14)])) + (power - 1)
+    # Four short chains of products run side by side.
+    square = x * x
+    a, b, c, d = (
+        horner(square * square, [1 / math.factorial(j) for j in range(first, 14, 4)]) for first in (2, 3, 4, 5)
+    )
+    return power * (x + square * (a + x * b + square * (c + x * d))) + (power - 1)
 
 
 def _solver(mean: Array, second: Array) -> Callable[[Array], Array]:

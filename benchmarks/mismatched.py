@@ -234,4 +234,4 @@ def run(quick: bool) -> list[dict[str, str | float]]:
     """One row for each d from 1 to 8, on a small and a large alphabet."""
     if quick:
         return [compare(20, 100, 3, work=2e6)]
-    return [compare(size, n, d, work=6e7) for size, n in ((20, 100), (100, 500)) for d in range(1, 9)]
+    return [compare(size, n, d, work=3e7) for size, n in ((20, 100), (100, 500)) for d in range(1, 9)]

@@ -44,7 +44,8 @@ def rates() -> dict[str, float]:
 
 @numba.njit
 def _from_tables(source: Any, n: int, p: np.ndarray) -> np.ndarray:
-    table, plan, chances = source
+    plan = source[: 6 * len(p)].reshape(len(p), 6)
+    table, chances = source[6 * len(p) :], plan.view(np.float64)
     counts, state = np.zeros(len(p), np.int64), np.uint64(np.random.randint(2**62))
     counts[0], level = n, 1
     for k in range(1, len(p)):
@@ -56,7 +57,7 @@ def _from_tables(source: Any, n: int, p: np.ndarray) -> np.ndarray:
         shared, word, mask = counts[k - level], np.int64(z ^ (z >> np.uint64(31))), (1 << log_width) - 1
         entry = table[start + ((min(max(shared, least), most) - least) << log_width) + (word & mask)]
         drawn = (word if word | mask < entry else entry) & mask
-        drawn = min(shared, drawn + max(0, int(shared * chances[k, 0]) - (1 << (log_width - 1))))
+        drawn = min(shared, drawn + max(0, int(shared * chances[k, 5]) - (1 << (log_width - 1))))
         counts[k] = shared - drawn if flip else drawn
         counts[k - level] -= counts[k]
     return counts
@@ -64,7 +65,9 @@ def _from_tables(source: Any, n: int, p: np.ndarray) -> np.ndarray:
 
 def _yardstick(task: Any) -> peers.Peer:
     built = [tables.build(tree.splits(p), task.n) for p in (task.p0, task.p1)]
-    sources = 2 * tuple((each.table, np.hstack([*each.layout[:4], each.flip]), each.layout.chance) for each in built)
+    plans = [np.hstack([*each.layout[:4], each.flip, each.layout.chance.view(np.int64)]) for each in built]
+    # One array for each law, since `prange` takes no nested tuples.
+    sources = 2 * tuple(np.append(plan, each.table) for plan, each in zip(plans, built, strict=True))
     laws = task.p0.copy(), task.p1.copy(), task.p0.copy()
     return lambda name, _, trials: peers.numba_kernel(name, _from_tables)(*laws, sources, task.n, task.n, trials)
 

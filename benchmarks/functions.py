@@ -23,10 +23,10 @@ def _rows(size: int, n: int, types: int) -> list[Row]:
     keys, few = jax.random.split(key, types), types // 16
     x, train = RANDOM.multinomial(n, p, (2, types))
     arrays = jax.device_put((x, train, p))
-    plain = jax.jit(lambda key: jax.random.multinomial(key, float(n), p, shape=(few, size)))
+    plain = jax.jit(lambda key, p: jax.random.multinomial(key, float(n), p, shape=(few, size)))
     sampling = {
         "NumPy ns": _nanoseconds(lambda: RANDOM.multinomial(n, p, few), few),
-        "plain JAX ns": _nanoseconds(lambda: plain(key), few),
+        "plain JAX ns": _nanoseconds(lambda: plain(key, p), few),
     }
     calls: dict[str, tuple[Any, ...]] = {
         "sample_counts": (sampling, lambda key: jt.sample_counts(key, p, n, types), key),

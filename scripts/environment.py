@@ -23,7 +23,9 @@ def install(*extras: str) -> None:
     print("Setting up .venv ...", flush=True)
     if not PYTHON.with_name("pip").exists():
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
-    python("-m", "pip", "install", "--quiet", "--no-compile", "--editable", f".[{wanted}]" if wanted else ".")
+    # Compiling only what gets imported is quicker, unless Python is told never to keep the result.
+    bytecode = "--compile" if sys.dont_write_bytecode else "--no-compile"
+    python("-m", "pip", "install", "--quiet", bytecode, "--editable", f".[{wanted}]" if wanted else ".")
     stamp.touch()
 
 

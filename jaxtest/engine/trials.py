@@ -74,7 +74,8 @@ def short_rows(problem: Problem, statistic: Bound) -> int | None:
 
 def _block_shape(width: int, count: int, on_cpu: bool) -> tuple[int, int]:
     """(tiles, lanes). There are only a few for each width, so that little is compiled."""
-    block = 1 << max(3, (devices.block_size() // width).bit_length() - 1)
+    fewest = 4 if width <= 2**17 else 3  # 16 lanes vectorise better, where memory allows
+    block = 1 << max(fewest, (devices.block_size() // width).bit_length() - 1)
     for share in 3, 0.5:  # the last block's spare trials are wasted, which matters less once blocks are small
         if count < share * block:
             block = max(min(block, 16), block // 8)

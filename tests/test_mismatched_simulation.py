@@ -42,7 +42,8 @@ def test_a_fit_that_does_not_converge_stops_the_run():
 
 
 def worst_share(p0, alternatives, basis):
-    return np.min(jt.fit_mismatched(alternatives, p0, basis).value / rel_entr(alternatives, p0).sum(axis=-1), axis=-1)
+    values = np.asarray(jt.fit_mismatched(alternatives, p0, basis).value)
+    return np.min(values / rel_entr(alternatives, p0).sum(axis=-1), axis=-1)
 
 
 def test_a_learned_feature_is_as_good_as_the_best_on_a_fine_grid():

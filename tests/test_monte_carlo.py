@@ -303,7 +303,7 @@ def test_new_laws_sizes_and_partials_compile_nothing(caplog):
 
 @pytest.mark.parametrize("name", ["hoeffding", "likelihood_ratio", "gutman", "plugin_ratio", "squared_distance"])
 def test_the_short_form_gives_the_same_trials(name):
-    statistic, problem = getattr(jt.stats, name), jt.Problem(jt.laws.zipf(600), jt.laws.zipf(600, 0.8), 20, 30)
+    statistic, problem = getattr(jt.stats, name), jt.Problem(jt.laws.zipf(2000), jt.laws.zipf(2000, 0.8), 20, 30)
     whole = functools.wraps(statistic)(lambda *args: statistic(*args))
     assert [trials.short_rows(problem, b) is None for b in prepare(problem, {"a": statistic, "b": whole}).values()] == [
         False,
@@ -314,7 +314,7 @@ def test_the_short_form_gives_the_same_trials(name):
 
 
 def test_smoothing_rules_out_the_short_form():
-    problem = jt.Problem(jt.laws.zipf(600), jt.laws.uniform(600), 20, 30)
+    problem = jt.Problem(jt.laws.zipf(2000), jt.laws.uniform(2000), 20, 30)
     rules = {"add half": functools.partial(jt.stats.plugin_ratio, smoothing=0.5), "bayes": jt.stats.bayes_ratio}
     assert [trials.short_rows(problem, bound) for bound in prepare(problem, rules).values()] == [None, None]
 

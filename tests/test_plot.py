@@ -66,7 +66,9 @@ def test_an_exponent_follows_the_scale_of_its_axes(ax):
 
 def test_errors_by_threshold_lie_on_their_prediction(ax):
     plot.errors_by_threshold(ax, heads(6, jt.Exact())["heads"])
-    plot.prediction(ax, np.arange(7), binom.sf(np.arange(7) - 1, 6, 0.5))
+    thresholds = ax.lines[0].get_xdata()
+    assert len(thresholds) == 7
+    plot.prediction(ax, thresholds, binom.sf(np.ceil(thresholds) - 1, 6, 0.5))
     np.testing.assert_allclose(ax.lines[0].get_data(), ax.lines[-1].get_data())
 
 

@@ -78,11 +78,19 @@ def test_options_reach_slurm(here, submit):
 @needs_slurm
 @pytest.mark.slow
 def test_a_cancelled_job_is_resubmitted(here, submit):
-    here.edit("pairs = 2", "pairs = 10", "2000", "5e6")
+    (hold := here.folder / "hold").touch()  # so that the job cannot finish before it is cancelled
+    (here.folder / "rules.py").write_text(
+        "import os, time\nfrom glob import glob\nfrom jaxtest import stats\n\ndef held(x, train0):\n"
+        f"    while os.path.exists({str(hold)!r}) and len(glob({str(here.out / 'cells' / '*.npz')!r})) >= 2:\n"
+        "        time.sleep(0.1)\n    return stats.gutman(x, train0)\n",
+        encoding="utf-8",
+    )
+    here.edit("pairs = 2", "pairs = 10", "2000", "1e6", "gutman = {}", 'held = { use = "rules.py:held" }')
     job = job_of(submit("--shards", "2"))
     here.wait_until(lambda: here.count() >= 2 or is_over(job))
-    slurm("scancel", "--signal=KILL", "--full", job)
+    slurm("scancel", job)
     here.wait_until(lambda: is_over(job))
+    hold.unlink()
     kept = here.cells()
     assert 2 <= len(kept) < 20
     job = job_of(submit("--shards", "2"))

@@ -309,7 +309,7 @@ def test_when_a_subprocess_is_killed_the_other_saves_and_the_run_says_so(here, s
 
 @pytest.mark.slow
 def test_twenty_kills_at_random_moments(here):
-    here.edit("pairs = 2", "pairs = 30", "2000", "1e6")
+    here.edit("pairs = 2", "pairs = 75", "2000", "1e6")
     draw = random.Random(0)
     for cells in sorted(draw.sample(range(30), 20)):
         process = here.start(save_every=0.0)

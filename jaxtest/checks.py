@@ -42,7 +42,7 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         hint = "; jaxtest.count_labels counts a sample of labels" if name in (*SAMPLES, "symbols") else ""
         raise ValueError(f"{name} must be an array of real numbers, not {values!r:.80}{hint}")
-    return array
+    return array.view()  # a new object: JAX 0.12 remembers an array's width by its identity, across x64 settings
 
 
 def as_count(name: str, value: Any, *, least: int, limit: float) -> int:

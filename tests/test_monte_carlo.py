@@ -434,3 +434,9 @@ def test_a_statistic_that_spans_many_orders_has_no_ties_at_zero():
     problem, rule = jt.Problem([0.3, 0.7], [0.5, 0.5], 100), {"e": lambda x: jnp.exp(x[0])}
     result = jt.evaluate(problem, rule, jt.Exact(), thresholds=np.exp(5))["e"]
     assert result.miss.value == pytest.approx(stats.binom.cdf(4, 100, 0.5), rel=1e-9, abs=0)
+
+
+def test_a_bound_numpy_array_still_works_in_float32_after_a_run():
+    classifier = functools.partial(jt.stats.variation, train0=np.array([5, 3, 2]))
+    run(classifier, count=100)
+    assert float(classifier(np.array([2, 3, 5]))) == pytest.approx(0.3)

@@ -126,9 +126,8 @@ class _Enumeration:
         self.span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
         self.types = Types(job.problem, bound.samples)
         self.count, self.walks = self.types.count, self.types.walks()
-        self.quick_walks = self.types.walks(self.types.shallow)
-        sizes_and_laws = {sample: sample_laws(job.problem, sample) for sample in bound.samples}
-        reach = {sample: (laws.max(axis=0), size) for sample, (size, laws) in sizes_and_laws.items()}
+        self.sizes_and_laws = {sample: sample_laws(job.problem, sample) for sample in bound.samples}
+        reach = {sample: (laws.max(axis=0), size) for sample, (size, laws) in self.sizes_and_laws.items()}
         self.bound = jax.device_put(tabulated(bound, reach, self.count, tails=True))
         self.lanes = lanes_for(job.problem.alphabet_size * len(bound.samples))
         self.units = -(-self.count // (self.lanes * STEPS))
@@ -182,7 +181,7 @@ class _Enumeration:
         tally, summary = self.job.fold(
             f"bins{self.stage}",
             self.units,
-            functools.partial(self.bins_in, grid),
+            functools.partial(self.bins_in, grid, self.types.walks(self.types.shallow)),
             merge,
             (Tally.empty(2, grid.size), Summary.empty(2)),
             self.span,
@@ -193,11 +192,11 @@ class _Enumeration:
         few = np.mean(apart[:-1] & apart[1:]) * self.count <= MAX_DISTINCT
         return self.every_value() if few and not tally.tied(spread).all() else (tally, summary, spread)
 
-    def bins_in(self, grid: Grid, unit: int) -> tuple[Tally, Summary]:
+    def bins_in(self, grid: Grid, walks: dict[str, Walk], unit: int) -> tuple[Tally, Summary]:
         starts, shallow = self.starts(unit, STEPS), self.types.shallow
         positions = self.types.positions(starts, shallow)
         tally, summary = jax.device_get(
-            _walk_into_bins(self.bound, self.quick_walks, positions, self.count - starts, grid, shallow)
+            _walk_into_bins(self.bound, walks, positions, self.count - starts, grid, shallow)
         )
         if tally.log_mass[:, -1].max() > -np.inf:
             self.values_in(unit)  # finds the counts behind the NaN, and raises
@@ -208,10 +207,9 @@ class _Enumeration:
         generator = np.random.default_rng(0)
 
         def draws(hypothesis: int) -> dict[str, np.ndarray]:
-            sizes_and_laws = {sample: sample_laws(self.job.problem, sample) for sample in self.bound.samples}
             return {
                 sample: generator.multinomial(size, laws[hypothesis % len(laws)], self.lanes).T
-                for sample, (size, laws) in sizes_and_laws.items()
+                for sample, (size, laws) in self.sizes_and_laws.items()
             }
 
         anywhere = self.types.at(np.sort(generator.integers(self.count, size=PILOT_BLOCKS * self.lanes)))

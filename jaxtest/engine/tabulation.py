@@ -62,11 +62,11 @@ def _run(
     replaced: dict[int, tuple[_Term, Any]] = {}
 
     def settled(value: Any) -> Any:
-        if isinstance(value, _Term) and id(value) not in replaced:
-            replaced[id(value)] = value, replace(value)
-        return (
-            replaced[id(value)][1] if isinstance(value, _Term) else value.array if isinstance(value, _Other) else value
-        )
+        if not isinstance(value, _Term):
+            return value.array if isinstance(value, _Other) else value
+        if id(value) not in replaced:
+            replaced[id(value)] = value, replace(value)  # the term is kept so that its id stays its own
+        return replaced[id(value)][1]
 
     def apply(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
         name, varying = equation.primitive.name, [value for value in inputs if isinstance(value, _Term | _Other)]

@@ -1,4 +1,4 @@
-"""Steering XLA's fusion on a CPU, where one lookup in a fused loop keeps all of that loop from vectorising."""
+"""Quick lookups, and steering XLA's fusion on a CPU, where one lookup keeps all of a fused loop from vectorising."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,7 +7,17 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
+def lookup(table: Any, index: Array) -> Array:
+    """`table[index]` for a vector. XLA clamps each index, and an unsigned one, clamped only above, costs a third less."""
+    layout = lax.GatherDimensionNumbers((), (0,), (0,))
+    return lax.gather(table, index.astype(jnp.uint32)[..., None], layout, (1,), mode="clip")
+
+
+def scatter(combine: Callable[..., Array], table: Array, index: Array, values: Array) -> Array:
+    """`table` with `values` combined into it at `index`, by `lax.scatter_add` or its like. Any past its end are dropped."""
+    layout = lax.ScatterDimensionNumbers((), (0,), (0,))
+    return combine(table, index.astype(jnp.uint32).reshape(-1, 1), values.ravel(), layout, mode="drop")
 
 
 def unfused(witness: Any, compute: Callable[[], Array]) -> Array:

@@ -31,6 +31,7 @@ def binned(monkeypatch):
     """Small problems take the route of large ones, in several units."""
     monkeypatch.setattr(exact, "MAX_DISTINCT", 10)
     monkeypatch.setattr(exact, "STEPS", 2)
+    monkeypatch.setattr(exact, "BINNED_STEPS", 3)
 
 
 def by_sequences(problem, rule, samples):
@@ -203,6 +204,16 @@ def test_a_probability_of_1e_300():
     np.testing.assert_allclose(result.false_alarm.log_value, [np.log(4e-300), 4 * np.log(1e-300), -np.inf])
 
 
+@pytest.mark.parametrize("cuts", [[], [0.5], [-np.inf, 0.5, np.inf], np.arange(20.0)])
+def test_infinities_and_nan_of_either_sign_have_their_own_bins(x64, cuts):
+    grid = weighted.Grid.fit([P0, P1], [], np.array(cuts), 64)
+    values = np.array([-np.inf, -1.7e308, -0.0, 0.0, 0.6, 1.7e308, np.inf, np.nan, -np.nan])
+    bins = np.asarray(jax.jit(grid.locate)(values), int)
+    assert np.sign(np.diff(bins))[[0, 2, 3, 5, 6, 7]].tolist() == [1, 0, 1, 1, 1, 0]
+    assert np.all(np.diff(bins) >= 0)
+    assert bins[-1] == grid.size - 1
+
+
 @pytest.mark.parametrize("in_bins", [False, True])
 def test_nan_is_an_error_only_where_it_can_happen(request, in_bins):
     if in_bins:
@@ -234,7 +245,8 @@ def test_work_over_the_budget_is_refused_with_its_count():
 def test_the_walk_visits_each_type_once_in_the_order_of_ranks(x64, law, n):
     types = enumeration.Types(jt.Problem(law, law, n, 2), ["x", "train0"])
     ranks = np.arange(types.count)
-    log_probability, following = jax.jit(enumeration.step)(types.walks(), types.positions(ranks))
+    log_probability = enumeration.chances(types.walks(), types.positions(ranks))
+    following = jax.jit(enumeration.step)(types.walks(), types.positions(ranks), True)
     counts = types.at(ranks)
     assert len(np.unique(np.vstack(list(counts.values())), axis=1).T) == types.count
     expected = reference.multinomial.pmf(counts["x"].T, n, law) * reference.multinomial.pmf(counts["train0"].T, 2, law)
@@ -281,9 +293,10 @@ def test_the_kernel_lowers_for_cuda(n):
     problem = jt.Problem(P0, P1, n, 5)
     with devices.settings():
         bound, ranks = prepare(problem, {"rule": jt.stats.gutman})["rule"], np.arange(8)
-        types, grid = enumeration.Types(problem, bound.samples), weighted.Grid.fit([P0, P1], [], np.arange(9.0), 64)
-        unit = jax.jit(lambda *arguments: tuple(exact._walk_into_bins.__wrapped__(*arguments, shallow=n == 10)[0]))
-        exported = jax.export.export(unit, platforms=["cuda"])(
-            bound, types.walks(n == 10), types.positions(ranks, n == 10), ranks, grid
-        )
+        types = enumeration.Types(problem, bound.samples, logs=n != 10)
+        walk, grid = (bound, types.walks(), types.positions(ranks)), weighted.Grid.fit([P0, P1], [], np.arange(9.0), 64)
+        unit = jax.jit(lambda *arguments: tuple(exact._walk_into_bins.__wrapped__(*arguments)[0]))
+        single = jax.jit(lambda *arguments: exact._advance.__wrapped__(*arguments)[1][0])
+        exported = jax.export.export(unit, platforms=["cuda"])(*walk, ranks.astype(np.int32), grid)
+        assert jax.export.export(single, platforms=["cuda"])(*walk, ranks > 0).out_avals[0].shape == (8,)
     assert math.prod(exported.out_avals[2].shape) == 2 * grid.size

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln
 
-from jaxtest.fusion import IN_BOUNDS, unfused
+from jaxtest.fusion import lookup, unfused
 from jaxtest.numerics import deviance, log, log_gamma_remainder, log_ratio
 from jaxtest.problem import Problem
 
@@ -59,7 +59,8 @@ def _multisets(ranks: np.ndarray, length: int, largest: int) -> np.ndarray:
 class Position(NamedTuple):
     """Where each lane is among one sample's types: counts [|A|, lanes], and what a step keeps of their chance.
 
-    That is log n! / Π c! [lanes], or on a shallow walk the scaled probabilities [hypotheses, lanes] themselves.
+    That is log n! / Π c! [lanes]; 0 for a long sample; or on a shallow walk the scaled probabilities
+    [hypotheses][lanes] themselves.
     """
 
     counts: Any
@@ -75,7 +76,7 @@ class Walk:
     following: Any  # [|A|]: the next symbol that can occur, cyclically
     first: Any  # the first symbol that can occur
     laws: Any  # [hypotheses, |A|]: n p for a long sample, else log p
-    factors: Any  # on a shallow walk, √ of a step's ratio of probabilities [hypotheses, lowest symbol, its count]
+    factors: Any  # on a shallow walk, √ of a step's ratio of probabilities [hypotheses][lowest symbol, its count]
     long: bool = dataclasses.field(metadata={"static": True})
 
     def log_probability(self, position: Position) -> Array:
@@ -83,52 +84,59 @@ class Walk:
         counts = position.counts.astype(float)
         if self.long:
             terms = log_poisson(counts, self.laws[..., None])
-            return jnp.einsum("a,hal->hl", jnp.ones(len(counts)), terms) - log_poisson(self.size, self.size)
+            whole = jnp.einsum("a,hal->hl", jnp.ones(len(counts)), terms) - log_poisson(self.size, self.size)
+            return whole + position.chance
         # A short sum fuses with its neighbours when it is written out.
         linear = self.laws @ counts if len(counts) > 8 else sum(map(jnp.outer, self.laws.T, counts))
         return jnp.where(linear < LOG_ZERO / 2, -jnp.inf, position.chance + linear)
 
-    def step(self, position: Position) -> tuple[Position, Array]:
+    def step(self, position: Position, live: Array) -> tuple[Position, Array]:
         """The next types, and whether each lane went from the last type back to the first.
 
+        Lanes that are not `live` get a probability of 0.
         One of the lowest symbol present moves up, and the rest of it moves down to the first symbol
         (Nijenhuis and Wilf's NEXCOM).
         """
         counts = position.counts
         symbols = jnp.arange(len(counts), dtype=jnp.int32)[:, None]
         lowest = jnp.where(counts > 0, symbols, len(counts)).min(axis=0)
-        raised = self.following.at[lowest].get(**IN_BOUNDS)
-        moved, joined = (jnp.where(symbols == at, counts, 0).sum(axis=0, dtype=jnp.int32) for at in (lowest, raised))
+        raised = lookup(self.following, lowest)
+        moved = jnp.where(symbols == lowest, counts, 0).sum(axis=0, dtype=jnp.int32)
         counts = jnp.where(symbols == lowest, 0, counts) + (symbols == raised) + (symbols == self.first) * (moved - 1)
-        wrapped, above, below = raised == self.first, moved.astype(float), joined + 1.0
+        wrapped, above = raised == self.first, moved.astype(float)
+        below = jnp.where(symbols == raised, counts, 0).sum(axis=0, dtype=jnp.int32).astype(float)
         if self.factors is None:
-            chance = jnp.where(wrapped, 0, position.chance + log_ratio(above, below, above - below))
+            chance: Any = 0 if self.long else position.chance + log_ratio(above, below, above - below)
+            chance = jnp.where(live, jnp.where(wrapped, 0, chance), -jnp.inf).astype(float)
         else:
-            rows = self.factors.reshape(len(self.factors), -1)
-            at = (
-                lowest * self.factors.shape[-1]
-                + moved
-                + jnp.arange(len(rows), dtype=jnp.int32)[:, None] * rows.shape[1]
-            )
-            root = unfused(at, lambda: rows.ravel().at[at].get(**IN_BOUNDS))
-            chance = position.chance * root * (root / jnp.where(wrapped, 1, below))
+            at, share = lowest * self.factors[0].shape[1] + moved, live / jnp.where(wrapped, 1, below)
+            roots = [unfused(moved, functools.partial(lookup, table.ravel(), at)) for table in self.factors]
+            chance = [before * root * (root * share) for before, root in zip(position.chance, roots, strict=True)]
         return Position(counts, chance), wrapped
 
 
-def step(walks: dict[str, Walk], positions: Positions) -> tuple[Array, Positions]:
-    """The chances [2, lanes] at `positions`, and the next positions. The samples turn like an odometer.
+def is_shallow(walks: dict[str, Walk]) -> bool:
+    """Whether the walks multiply probabilities, and so need no logs or exps."""
+    return all(walk.factors is not None for walk in walks.values())
 
-    The chances are logs, or on shallow walks the probabilities times exp(-SHALLOW / 2).
-    """
-    if all(walk.factors is None for walk in walks.values()):
-        chances: Any = sum(walks[sample].log_probability(position) for sample, position in sorted(positions.items()))
-    else:
-        chances = math.prod(position.chance for _, position in sorted(positions.items()))
+
+def chances(walks: dict[str, Walk], positions: Positions) -> list[Array]:
+    """Each hypothesis's chances [lanes]: logs, or on shallow walks the probabilities times exp(-SHALLOW / 2)."""
+    rows: Any = [
+        position.chance if is_shallow(walks) else walks[sample].log_probability(position)
+        for sample, position in sorted(positions.items())
+    ]
+    combine: Any = math.prod if is_shallow(walks) else sum
+    return [combine(row[hypothesis % len(row)] for row in rows) for hypothesis in (0, 1)]
+
+
+def step(walks: dict[str, Walk], positions: Positions, live: Array) -> Positions:
+    """The next positions. The samples turn like an odometer."""
     carry, following = jnp.array(True), {}
     for sample, position in sorted(positions.items()):
-        stepped, wrapped = walks[sample].step(position)
+        stepped, wrapped = walks[sample].step(position, live)
         following[sample], carry = jax.tree.map(functools.partial(jnp.where, carry), stepped, position), carry & wrapped
-    return jnp.broadcast_to(chances, (2, len(carry))), following
+    return following
 
 
 class _Sample:
@@ -163,20 +171,25 @@ class _Sample:
             moved = np.arange(8 ** math.ceil(self.size.bit_length() / 3)).clip(1, self.size)  # few shapes to compile
             logs = np.where(self.laws > 0, self.logs, 0)[..., None]
             ways = np.where(following[:, None] == first, 0, np.log(moved))
-            factors = np.exp((ways + logs[:, following] - logs[:, [first]] + moved * (logs[:, [first]] - logs)) / 2)
+            ratios = ways + logs[:, following] - logs[:, [first]] + moved * (logs[:, [first]] - logs)
+            factors = list(np.exp(ratios / 2))
         return Walk(
             np.asarray(float(self.size)), following, first, self.size * self.laws if long else self.logs, factors, long
         )
 
 
 class Types:
-    """Every combination of types of the named samples, ranked in the order that `step` visits them."""
+    """Every combination of types of the named samples, ranked in the order that `step` visits them.
 
-    def __init__(self, problem: Problem, samples: Iterable[str]) -> None:
+    Unless `logs` are wanted, the walks are shallow wherever every type's probability allows it.
+    """
+
+    def __init__(self, problem: Problem, samples: Iterable[str], *, logs: bool = True) -> None:
         self._samples = {name: _Sample(*sample_laws(problem, name)) for name in sorted(samples)}
         self.log_count = sum(sample.log_count for sample in self._samples.values())
         self._log_least = sum(sample.log_least for sample in self._samples.values())
-        self.shallow = self._log_least > SHALLOW and all(sample.size < LONG for sample in self._samples.values())
+        short = all(sample.size < LONG for sample in self._samples.values())
+        self._shallow = not logs and short and self._log_least > SHALLOW
 
     @property
     def count(self) -> int:
@@ -184,25 +197,25 @@ class Types:
         return math.prod(sample.count for sample in self._samples.values())
 
     def at(self, ranks: np.ndarray) -> dict[str, np.ndarray]:
-        """The counts [|A|, lanes] of each sample at these ranks, which wrap round past the last."""
+        """The counts [|A|, lanes] of each sample at these ranks, which wrap round at either end."""
         counts = {}
         for name, sample in self._samples.items():
             ranks, own = np.divmod(ranks, sample.count)
             counts[name] = sample.at(own)
         return counts
 
-    def positions(self, ranks: np.ndarray, shallow: bool = False) -> Positions:
+    def positions(self, ranks: np.ndarray) -> Positions:
         """Lanes that start at these ranks."""
 
         def position(sample: _Sample, counts: np.ndarray) -> Position:
             log_ways = gammaln(sample.size + 1) - gammaln(counts + 1).sum(axis=0)
-            if not shallow:
-                return Position(counts, log_ways)
+            if not self._shallow:
+                return Position(counts, log_ways * (sample.size < LONG))
             scale = -SHALLOW / 2 * sample.log_least / self._log_least  # its part of the whole
-            return Position(counts, np.exp(log_ways + np.einsum("ha,al->hl", sample.logs, counts) + scale))
+            return Position(counts, list(np.exp(log_ways + np.einsum("ha,al->hl", sample.logs, counts) + scale)))
 
         return {name: position(self._samples[name], counts) for name, counts in self.at(ranks).items()}
 
-    def walks(self, shallow: bool = False) -> dict[str, Walk]:
-        """The first argument of `step`. A `shallow` walk multiplies probabilities, and so needs no logs or exps."""
-        return {name: sample.walk(shallow) for name, sample in self._samples.items()}
+    def walks(self) -> dict[str, Walk]:
+        """The first argument of `step`."""
+        return {name: sample.walk(self._shallow) for name, sample in self._samples.items()}

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Mapping
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxtest.checks import MAX_TRIALS, as_count
 from jaxtest.engine.binding import Bound
 from jaxtest.engine.devices import kernel
-from jaxtest.engine.enumeration import Positions, Types, Walk, sample_laws, step
+from jaxtest.engine.enumeration import Positions, Types, Walk, chances, is_shallow, sample_laws, step
 from jaxtest.engine.job import Job
 from jaxtest.engine.scoring import lanes_for, refuse_nan, scores
 from jaxtest.engine.tabulation import tabulated
@@ -24,7 +24,8 @@ from jaxtest.problem import Problem
 from jaxtest.results import Curve, Estimate, Result
 
 MAX_DISTINCT = 2**21  # up to about this many distinct values, each is kept
-STEPS = 128  # types that a lane walks through in one unit of work
+STEPS = 128  # types that a lane walks through in one unit of work, if their values are kept
+BINNED_STEPS = 256  # and if only bins are, which cost as much to merge however few the types
 PILOT_BLOCKS = 8
 CELLS_PER_TYPE = 64  # a type with more counts than this is charged to the budget as several
 
@@ -85,27 +86,27 @@ def _written(log_count: float) -> str:
     return f"{math.exp(log_count):,.0f}" if exponent < 10 else f"{10**fraction:.2f}e{exponent:.0f}"
 
 
-def _visit(bound: Bound, walks: dict[str, Walk], positions: Positions) -> tuple[Positions, tuple[Array, Array]]:
-    """The next positions, with the values [lanes] and chances [2, lanes] at these."""
-    chances, following = step(walks, positions)
-    return following, (bound.score({name: at.counts for name, at in positions.items()}), chances)
+def _visit(bound: Bound, walks: dict[str, Walk], positions: Positions, live: Array) -> tuple[Positions, Any]:
+    """The next positions, with the values and chances there. Stepping first lets XLA update positions in place."""
+    positions = step(walks, positions, live)
+    return positions, (bound.score({name: at.counts for name, at in positions.items()}), chances(walks, positions))
 
 
 _advance = kernel(_visit)
 
 
-@functools.partial(kernel, static_argnames="shallow")
+@kernel
 def _walk_into_bins(
-    bound: Bound, walks: dict[str, Walk], starts: Positions, left: Array, grid: Grid, shallow: bool
+    bound: Bound, walks: dict[str, Walk], starts: Positions, left: Array, grid: Grid
 ) -> tuple[Tally, Summary]:
-    """One unit's tally and summary. Each lane has `left` types before the end."""
+    """One unit's tally and summary. Each lane has `left` types to visit."""
 
     def advance(taken: Array, carry: tuple[Positions, Running]) -> tuple[Positions, Running]:
-        following, (values, chances) = _visit(bound, walks, carry[0])
-        return following, carry[1].add(grid, values, jnp.where(taken < left, chances, 0 if shallow else -jnp.inf))
+        following, visited = _visit(bound, walks, carry[0], taken < left)
+        return following, carry[1].add(grid, *visited)
 
-    empty = Running.start(grid, 2, len(left), shallow=shallow)
-    return lax.fori_loop(0, STEPS, advance, (starts, empty))[1].finish(grid)
+    empty = Running.start(grid, 2, len(left), shallow=is_shallow(walks))
+    return lax.fori_loop(np.int32(0), left.max(), advance, (starts, empty))[1].finish(grid)
 
 
 def _distinct(tally: Tally, kind: Literal["quicksort", "stable"]) -> Tally:
@@ -130,7 +131,6 @@ class _Enumeration:
         reach = {sample: (laws.max(axis=0), size) for sample, (size, laws) in self.sizes_and_laws.items()}
         self.bound = jax.device_put(tabulated(bound, reach, self.count, tails=True))
         self.lanes = lanes_for(job.problem.alphabet_size * len(bound.samples))
-        self.units = -(-self.count // (self.lanes * STEPS))
 
     def result(self) -> Result:
         tally, summary, spread = self.every_value() if self.count <= MAX_DISTINCT else self.binned()
@@ -142,20 +142,25 @@ class _Enumeration:
         auc = Estimate.from_values((low + high) / 2, low, high)
         return Result(self.job.problem, "exact", 0, curve, reported, auc, moments(tally, summary))
 
-    def starts(self, unit: int, steps: int) -> np.ndarray:
-        return unit * self.lanes * STEPS + steps * np.arange(self.lanes)
+    def units(self, length: int) -> int:
+        return -(-self.count // (self.lanes * length))
 
-    def values_in(self, unit: int) -> Tally:
+    def stretches(self, unit: int, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rank at which each lane starts in a unit of `length` steps, and how many types it visits."""
+        steps = min(length, -(-self.count // self.lanes) - unit * length)
+        starts = unit * self.lanes * length + steps * np.arange(self.lanes)
+        return starts, (self.count - starts).clip(0, steps).astype(np.int32)
+
+    def values_in(self, length: int, unit: int) -> Tally:
         """The distinct values of one unit, sorted on the host, which is many times faster at it than XLA."""
-        steps = min(STEPS, -(-self.count // self.lanes) - unit * STEPS)
-        starts = self.starts(unit, steps)
-        positions, blocks = self.types.positions(starts), []
-        for _ in range(steps):
-            positions, block = _advance(self.bound, self.walks, positions)
+        starts, left = self.stretches(unit, length)
+        positions, blocks = self.types.positions(starts - 1), []
+        for taken in range(left[0]):
+            positions, block = _advance(self.bound, self.walks, positions, taken < left)
             blocks.append(block)
         values, log_probability = (np.concatenate(parts, axis=-1) for parts in zip(*blocks, strict=True))
-        ranks = (starts + np.arange(steps)[:, None]).ravel()
-        possible = np.flatnonzero((ranks < self.count) & (log_probability.max(axis=0) > -np.inf))
+        ranks = (starts + np.arange(left[0])[:, None]).ravel()
+        possible = np.flatnonzero(log_probability.max(axis=0) > -np.inf)
         tally = Tally(values, values, log_probability).select(possible)
         bad = possible[np.isnan(tally.low)][:1]
         refuse_nan(self.bound, values[bad], self.types.at(ranks[bad]))
@@ -165,9 +170,8 @@ class _Enumeration:
         def interleave(done: Tally, more: Tally) -> Tally:
             return _distinct(_concatenated(done, more), "stable") if len(done.low) else more  # merges two sorted runs
 
-        tally = self.job.fold(
-            f"values{self.stage}", self.units, self.values_in, interleave, Tally.empty(2, 0), self.span
-        )
+        work = functools.partial(self.values_in, STEPS)
+        tally = self.job.fold(f"values{self.stage}", self.units(STEPS), work, interleave, Tally.empty(2, 0), self.span)
         return tally, Summary.of(tally), spread_of(*tally.quantiles())
 
     def binned(self) -> tuple[Tally, Summary, float]:
@@ -178,10 +182,11 @@ class _Enumeration:
         # Fewer bins stay in cache. More tighten the AUC's bracket, which matters only if the hypotheses overlap.
         ordered = np.searchsorted(null, alternative).sum() / max(len(null) * len(alternative), 1)
         grid = Grid.fit([null, alternative], [anywhere], cuts, 2**15 if 0.01 < ordered < 0.99 else 2**13)
+        types = Types(self.job.problem, self.bound.samples, logs=False)
         tally, summary = self.job.fold(
             f"bins{self.stage}",
-            self.units,
-            functools.partial(self.bins_in, grid, self.types.walks(self.types.shallow)),
+            self.units(BINNED_STEPS),
+            functools.partial(self.bins_in, grid, types, types.walks()),
             merge,
             (Tally.empty(2, grid.size), Summary.empty(2)),
             self.span,
@@ -192,14 +197,11 @@ class _Enumeration:
         few = np.mean(apart[:-1] & apart[1:]) * self.count <= MAX_DISTINCT
         return self.every_value() if few and not tally.tied(spread).all() else (tally, summary, spread)
 
-    def bins_in(self, grid: Grid, walks: dict[str, Walk], unit: int) -> tuple[Tally, Summary]:
-        starts, shallow = self.starts(unit, STEPS), self.types.shallow
-        positions = self.types.positions(starts, shallow)
-        tally, summary = jax.device_get(
-            _walk_into_bins(self.bound, walks, positions, self.count - starts, grid, shallow)
-        )
+    def bins_in(self, grid: Grid, types: Types, walks: dict[str, Walk], unit: int) -> tuple[Tally, Summary]:
+        starts, left = self.stretches(unit, BINNED_STEPS)
+        tally, summary = jax.device_get(_walk_into_bins(self.bound, walks, types.positions(starts - 1), left, grid))
         if tally.log_mass[:, -1].max() > -np.inf:
-            self.values_in(unit)  # finds the counts behind the NaN, and raises
+            self.values_in(BINNED_STEPS, unit)  # finds the counts behind the NaN, and raises
         return tally, summary
 
     def pilot(self) -> list[np.ndarray]:

@@ -164,7 +164,7 @@ def _typical(target: Target, seed: Seed) -> np.ndarray:
 
 @kernel
 def _tally(values: Array, log_weights: Array, grid: Grid) -> tuple[Tally, Summary]:
-    return Running.start(grid, KINDS, len(values)).add(grid, values, log_weights).finish(grid)
+    return Running.start(grid, KINDS, len(values)).add(grid, values, list(log_weights)).finish(grid)
 
 
 def _sure_at_first(error: Estimate) -> Estimate:

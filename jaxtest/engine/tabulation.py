@@ -17,7 +17,7 @@ from jax.extend.core import JaxprEqn
 
 from jaxtest.engine import devices, traces
 from jaxtest.engine.binding import Bound, Program
-from jaxtest.fusion import IN_BOUNDS, unfused
+from jaxtest.fusion import lookup, unfused
 from jaxtest.sampling import alias, tables
 
 LEAST_WORK = 2**19  # counts in a run, under which no table repays its compilation
@@ -127,7 +127,7 @@ def _entries(program: Program, most: int, which: int, given: Any, window: _Windo
     def align(array: Any) -> Any:
         if np.shape(array) in ((), (1,)):
             return array
-        return unfused(first, lambda: jnp.asarray(array).at[symbols].get(**IN_BOUNDS))
+        return unfused(first, lambda: lookup(array, symbols))
 
     rest = first + jnp.arange(len(symbols)) - align(window.start)
     counts = [jnp.zeros(len(symbols), program.dtype)] * len(program.inputs)
@@ -150,7 +150,7 @@ def _with_lookups(program: Program, most: int, lengths: tuple[int, ...]) -> tupl
             (table, window), index = next(remaining), 0
             for sample, least, width in zip(sorted(term.samples), *window[1:], strict=True):
                 index = index * width + lax.clamp(np.int32(0), counts[sample].astype(jnp.int32) - least, width - 1)
-            return table.at[window.start + index].get(**IN_BOUNDS).astype(term.array.dtype)
+            return lookup(table, window.start + index).astype(term.array.dtype)
 
         return _run(program, most, (constants, sizes, counts), lambda x: x, replace)
 

@@ -14,27 +14,23 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxtest.engine.enumeration import SHALLOW
 from jaxtest.engine.thresholds import cut, in_gaps
-from jaxtest.fusion import IN_BOUNDS, unfused
+from jaxtest.fusion import lookup, scatter, unfused
 from jaxtest.numerics import log
 from jaxtest.results import Moments
 
 # A cell of the grid is an eighth of an octave: a float64's sign, exponent and first three bits.
-CELL_BITS = 49
-CELLS = 2 ** (64 - CELL_BITS)
+CELLS = 2**15
+FOLD = 4  # lanes that share a running sum, which spares loads and stores
 
 
-def _ordered(x: Any) -> Any:
-    """Integers in the order of the floats `x`."""
-    bits = x.view("int64")
-    return bits ^ ((bits >> 63) & (2**63 - 1))
-
-
-def _cell(ordered: Any) -> Any:
-    return (ordered >> CELL_BITS) + CELLS // 2
+def _place(x: Any) -> Any:
+    """Integers in the order of the floats `x`: the cell, and 16 bits for the place within it."""
+    top = (x.view("int64") >> 33).astype("int32")
+    return (top ^ ((top >> 31) & (2**30 - 1))) + 2**30
 
 
 def _middle(values: np.ndarray) -> float:
@@ -48,11 +44,11 @@ def _middle(values: np.ndarray) -> float:
 class Grid:
     """An increasing map from values to bins: logarithmic cells about a centre, each divided evenly.
 
-    Finding a bin takes two lookups where a search would take a dozen or more.
+    Finding a bin takes one lookup where a search would take a dozen or more.
     """
 
     centre: Any
-    starts: Any  # [CELLS + 1]: the first bin of each cell
+    spans: Any  # [CELLS]: each cell's first bin, and from bit 16 up, how many bins later the next cell starts
     cuts: Any  # ascending; no bin lies across one
     middles: Any  # [hypotheses]: a typical value, about which sums of squares do not cancel
     bins: int = dataclasses.field(metadata={"static": True})  # at most 2^15, not counting the cuts
@@ -68,14 +64,17 @@ class Grid:
         near, far = np.quantile(np.log2(sizes[sizes > 0]), [0.02, 1]) if sizes.any() else (0, 0)
         scales = np.exp2(np.minimum(np.arange(near - 2, far + 2, 1 / 16), 1023))
         shares = sum(
-            np.bincount(_cell(_ordered(values)), minlength=CELLS) / len(values)
+            np.bincount(_place(values) >> 16, minlength=CELLS) / len(values)
             for values in [*offsets, np.concatenate([-scales, scales])]
         )
-        starts = np.append(0, np.cumsum(shares)) * ((bins - 5) / np.sum(shares)) + 1
+        starts = (np.append(0, np.cumsum(shares)) * ((bins - 5) / np.sum(shares)) + 1).astype(np.int32)
+        spans = starts[:-1] | np.diff(starts) << 16
+        least, greatest = _place(np.array([-np.inf, np.inf])) >> 16  # the cells beyond these hold NaN
+        spans[:least], spans[least], spans[greatest], spans[greatest + 1 :] = bins - 1, 0, bins - 2, bins - 1
         # Repeating the cuts up to 0, 1, 7, 63, ... of them leaves few shapes to compile.
         padded = next(size for size in (0, 1, *(8**k - 1 for k in range(1, 20))) if size >= len(cuts))
         middles = np.array([_middle(values) for values in typical])
-        return cls(np.asarray(centre), starts.astype(np.int32), np.sort(np.resize(cuts, padded)), middles, bins)
+        return cls(np.asarray(centre), spans, np.sort(np.resize(cuts, padded)), middles, bins)
 
     @property
     def size(self) -> int:
@@ -84,21 +83,18 @@ class Grid:
     def locate(self, values: Array) -> Array:
         """The bin of each value. Each infinity has its own, and NaN has the last."""
         offsets = values / 2 - self.centre
-        ordered = _ordered(jnp.where(offsets == 0, 0.0, offsets))
-        cell = unfused(self.starts, lambda: _cell(ordered).astype(jnp.int32))
-        start, end = (table.at[cell].get(**IN_BOUNDS) for table in (self.starts[:-1], self.starts[1:]))
+        place = unfused(self.spans, lambda: _place(jnp.where(offsets == 0, 0.0, offsets)))
+        span = lookup(self.spans, place >> 16)
 
         def bins() -> Array:
-            within = ((ordered >> (CELL_BITS - 16)) & 0xFFFF).astype(jnp.int32)
-            index = start + ((within * (end - start)) >> 16)
-            index = jnp.where(values == -jnp.inf, 0, jnp.where(values == jnp.inf, self.bins - 2, index))
+            index = (span & 0xFFFF) + (((place & 0xFFFF) * (span >> 16)) >> 16)
             if len(self.cuts) > 7:
                 index += jnp.searchsorted(self.cuts, values, side="right")
             else:
-                index = sum((values >= at for at in self.cuts), start=index)
-            return jnp.where(jnp.isnan(values), self.size - 1, index)
+                index = sum((~(values < at) for at in self.cuts), start=index)
+            return index.astype(jnp.uint32)
 
-        return unfused(self.starts, bins)
+        return unfused(self.spans, bins)
 
 
 class Tally(NamedTuple):
@@ -219,42 +215,52 @@ class Running(NamedTuple):
     high: Array
     peaks: list[Array]  # [kinds][bins], or none
     sums: list[Array]
-    gaps: Array  # [hypotheses, lanes]: Σ w (value - middle) over finite values
-    squares: Array
+    gaps: list[Array]  # [hypotheses][lanes / FOLD]: Σ w (value - middle) over finite values
+    squares: list[Array]
 
     @classmethod
     def start(cls, grid: Grid, kinds: int, lanes: int, *, shallow: bool = False) -> "Running":
         low, high, peak, zero = (jnp.full(grid.size, value) for value in (np.inf, -np.inf, -1e308, 0.0))
-        gaps = jnp.zeros((len(grid.middles), lanes))
+        gaps = [jnp.zeros(lanes // math.gcd(lanes, FOLD))] * len(grid.middles)
         return cls(low, high, [] if shallow else [peak] * kinds, [zero] * kinds, gaps, gaps)
 
-    def add(self, grid: Grid, values: Array, chances: Array) -> "Running":
-        """With `values` [lanes] and their weights [kinds, lanes], of which the first are those of the hypotheses."""
+    def add(self, grid: Grid, values: Array, chances: Sequence[Array]) -> "Running":
+        """With `values` [lanes] and their weights [kinds][lanes], of which the first are those of the hypotheses."""
         values = jnp.where(functools.reduce(jnp.maximum, chances) > (-jnp.inf if self.peaks else 0), values, jnp.nan)
         index, sums = grid.locate(values), self.sums
-        peaks = [peak.at[index].max(row, **IN_BOUNDS) for peak, row in zip(self.peaks, chances, strict=False)]
+        peaks = [scatter(lax.scatter_max, peak, index, row) for peak, row in zip(self.peaks, chances, strict=False)]
         if peaks:
             sums = [total * jnp.exp(old - new) for total, old, new in zip(sums, self.peaks, peaks, strict=True)]
-            scales = jnp.stack([peak.at[index].get(**IN_BOUNDS) for peak in peaks])
-            scaled = unfused(grid.starts, lambda: jnp.exp(chances - scales))
-            weights = jnp.exp(chances[: len(grid.middles)])
+            logs = [row - lookup(peak, index) for peak, row in zip(peaks, chances, strict=True)]
+            scaled = [unfused(grid.spans, functools.partial(jnp.exp, row)) for row in logs]
+            weights = list(map(jnp.exp, chances[: len(grid.middles)]))
         else:
-            scaled, weights = chances, chances * math.exp(SHALLOW / 2)
-        gaps = jnp.where(jnp.isfinite(values), values - grid.middles[:, None], 0)
+            scaled, weights = list(chances), [row * math.exp(SHALLOW / 2) for row in chances]
+
+        def with_moment(totals: list[Array], power: int) -> list[Array]:
+            def folded(total: Array, weight: Array, middle: Array) -> Array:
+                for w, v in zip(weight.reshape(-1, len(total)), values.reshape(-1, len(total)), strict=True):
+                    total += math.prod([jnp.where(jnp.isfinite(v), v - middle, 0)] * power, start=w)
+                return total
+
+            return list(map(folded, totals, weights, grid.middles))
+
         return Running(
-            self.low.at[index].min(values, **IN_BOUNDS),
-            self.high.at[index].max(values, **IN_BOUNDS),
+            scatter(lax.scatter_min, self.low, index, values),
+            scatter(lax.scatter_max, self.high, index, values),
             peaks,
-            [total.at[index].add(row, **IN_BOUNDS) for total, row in zip(sums, scaled, strict=True)],
-            self.gaps + weights * gaps,
-            self.squares + weights * gaps * gaps,
+            [scatter(lax.scatter_add, total, index, row) for total, row in zip(sums, scaled, strict=True)],
+            with_moment(self.gaps, 1),
+            with_moment(self.squares, 2),
         )
 
     def finish(self, grid: Grid) -> tuple[Tally, Summary]:
         scales = jnp.stack(self.peaks) if self.peaks else SHALLOW / 2
         sums = jnp.stack(self.sums)
         mass = jnp.where(jnp.isfinite(self.low), sums * jnp.exp(scales), 0)[: len(grid.middles)].sum(axis=1)
-        shift, square = (jnp.where(mass > 0, total.sum(axis=1) / mass, 0) for total in (self.gaps, self.squares))
+        shift, square = (
+            jnp.where(mass > 0, jnp.stack(total).sum(axis=1) / mass, 0) for total in (self.gaps, self.squares)
+        )
         summary = Summary(mass, grid.middles + shift, jnp.maximum(square - shift**2, 0))
         return Tally(self.low, self.high, log(sums) + scales), summary
 

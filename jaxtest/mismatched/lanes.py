@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxtest.fusion import IN_BOUNDS
+from jaxtest.fusion import lookup
 from jaxtest.mismatched.status import Status
 
 
@@ -91,8 +91,7 @@ def take(array: Array, lanes: Array) -> Array:
     """The given lanes of `array`. Gathering single entries spares XLA from transposing the whole array."""
     rows = array.reshape(-1, array.shape[-1])
     index = jnp.arange(len(rows), dtype=jnp.int32)[:, None] * rows.shape[1] + lanes
-    entries = rows.ravel().at[index].get(**IN_BOUNDS)
-    return entries.reshape(*array.shape[:-1], -1)
+    return lookup(rows.ravel(), index).reshape(*array.shape[:-1], -1)
 
 
 def _queue(pending: Array, count: Array) -> tuple[Array, Array]:

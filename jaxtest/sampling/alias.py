@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtest.fusion import IN_BOUNDS, unfused
+from jaxtest.fusion import lookup, unfused
 
 # Tables are padded to these lengths, so that a new law seldom compiles anything.
 LENGTHS = (2**14, 2**17, 2**20, 2**23)
@@ -55,5 +55,5 @@ def draw(table: Array, start: Any, bits: Any, words: Callable[[], Array]) -> Arr
     """A column of the row at `start`, for each of the random `words()`. `start` and `bits` are int32."""
     word, mask = unfused(table, lambda: words().view(jnp.int64)), (1 << bits) - 1
     index = start + (word.astype(jnp.int32) & mask)
-    entry = unfused(table, lambda: table.at[index].get(**IN_BOUNDS))
+    entry = unfused(table, lambda: lookup(table, index))
     return jnp.where(word | mask < entry, word, entry).astype(jnp.int32) & mask

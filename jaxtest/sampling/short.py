@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxtest.fusion import IN_BOUNDS
+from jaxtest.fusion import lookup, scatter
 
 
 def padded_length(n: int) -> int:
@@ -29,8 +29,8 @@ def _representatives(symbols: Array, size: int, room: int) -> Array:
 
     def step(table: Array, written: tuple[Array, Array]) -> tuple[Array, Array]:
         cell, stamp = written
-        table = table.at[cell].max(stamp, **IN_BOUNDS)
-        return table, table.at[cell].get(**IN_BOUNDS)
+        table = scatter(lax.scatter_max, table, cell, stamp)
+        return table, lookup(table, cell)
 
     winners = lax.scan(step, jnp.zeros(size * tile, jnp.int32), (cells, stamps))[1]
     return winners.reshape(lanes, rows).T - rows * jnp.arange(lanes, dtype=jnp.int32)
@@ -48,13 +48,12 @@ def short_form(samples: Mapping[str, Array], laws: Mapping[str, Array], size: in
     cells = row * lanes + jnp.arange(lanes, dtype=jnp.int32)
     short, start = {}, 0
     for name, sequence in samples.items():
-        at, present = cells[start : start + len(sequence)].ravel(), (sequence < size).astype(jnp.int32).ravel()
-        counts = jnp.zeros(rows * lanes, jnp.int32).at[at]
-        short[name] = counts.add(present, **IN_BOUNDS).reshape(rows, lanes)
+        at, present = cells[start : start + len(sequence)], (sequence < size).astype(jnp.int32)
+        short[name] = scatter(lax.scatter_add, jnp.zeros(rows * lanes, jnp.int32), at, present).reshape(rows, lanes)
         start += len(sequence)
     seen = (row == jnp.arange(rows, dtype=jnp.int32)[:, None]) & (symbols < size)
     for name, law in laws.items():
-        held = jnp.where(seen, law.at[symbols].get(mode="clip", wrap_negative_indices=False), 0)
+        held = jnp.where(seen, lookup(law, symbols), 0)
         left = jnp.maximum(1 - held.sum(axis=0), 1e-100)  # truly positive, even where rounding says not
         short[name] = jnp.where(seen, held, left / (rows - seen.sum(axis=0)))
     return short

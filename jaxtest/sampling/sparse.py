@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxtest.fusion import IN_BOUNDS
+from jaxtest.fusion import scatter
 from jaxtest.sampling import alias, bits
 from jaxtest.sampling.tables import Tables
 
@@ -34,7 +34,7 @@ class Sparse(NamedTuple):
             positions = step * rows + jnp.arange(rows, dtype=jnp.int32)
             cells = self.symbols(states, positions) * lanes + jnp.arange(lanes, dtype=jnp.int32)
             present = jnp.broadcast_to(positions[:, None] < self.n, cells.shape).astype(jnp.int32)
-            return counts.at[cells.ravel()].add(present.ravel(), **IN_BOUNDS)
+            return scatter(lax.scatter_add, counts, cells, present)
 
         return lax.fori_loop(0, -(-jnp.max(self.n) // rows), add, jnp.zeros(size * lanes, jnp.int32)).reshape(
             size, lanes

@@ -11,6 +11,7 @@ import numpy as np
 import jaxtest as jt
 from benchmarks import peers
 from benchmarks.timing import best_of
+from jaxtest.sampling import choice
 
 Row = dict[str, str | float]
 RANDOM = np.random.default_rng()  # unseeded, so that no run is one that was tuned to
@@ -42,6 +43,7 @@ def problem(size: int, n: int, laws: str = "random") -> jt.Problem:
 
 def ours(name: str, problem: jt.Problem, trials: int) -> jt.OperatingPoint:
     """The whole job: tables, thresholds, the ROC, and a point on it."""
+    choice.kept_tables.cache_clear()
     return jt.evaluate(problem, {name: statistic(name)}, jt.MonteCarlo(trials))[name].at_false_alarm(0.05)
 
 
@@ -58,7 +60,7 @@ def compare(name: str, size: int, n: int, quick: bool, laws: str = "random", pla
     on_cpu = jax.default_backend() == "cpu"
     trials, task = int((6e6 if quick else 6e7) * (1 if on_cpu else 100) / size), problem(size, n, laws)
     cold = best_of(lambda: ours(name, task, trials), 1)
-    warm = best_of(lambda: ours(name, task, trials), 3)  # nothing of a problem is kept, so its tables are built anew
+    warm = best_of(lambda: ours(name, task, trials), 3)
     chosen = {label: peer for label, peer in peers.available().items() if plain_jax or not on_cpu or "JAX" not in label}
     times = {label: 1e9 * peer_time(peer, name, task, 0.02 if quick else 0.15) for label, peer in chosen.items()}
     mine = 1e9 * warm / trials

@@ -13,6 +13,7 @@ from benchmarks.comparison import Row, ours, peer_time, problem
 from benchmarks.timing import CORES, best_of
 from jaxtest import numerics
 from jaxtest.engine import devices
+from jaxtest.fusion import lookup
 from jaxtest.sampling import bits, inversion, sampler_for, sparse, tables, tree
 
 WORDS = 2**14
@@ -34,9 +35,7 @@ def rates() -> dict[str, float]:
     )
     return {
         "word": _rate(lambda states: bits.word(states, 0)),
-        "lookup": _rate(
-            lambda states: jnp.asarray(table).at[states & np.uint64(2**12 - 1)].get(mode="promise_in_bounds")
-        ),
+        "lookup": _rate(lambda states: lookup(table, states & np.uint64(2**12 - 1))),
         "log": _rate(lambda states: numerics.log((states >> 2).view(float)).view(jnp.uint64)),
         "sort": 1e9 * best_of(lambda: np.sort(values)) / len(values),
     }
@@ -44,20 +43,21 @@ def rates() -> dict[str, float]:
 
 @numba.njit
 def _from_tables(source: Any, n: int, p: np.ndarray) -> np.ndarray:
-    plan = source[: 6 * len(p)].reshape(len(p), 6)
-    table, chances = source[6 * len(p) :], plan.view(np.float64)
+    plan = source[: 7 * len(p)].reshape(len(p), 7)
+    table = source[7 * len(p) :]
     counts, state = np.zeros(len(p), np.int64), np.uint64(np.random.randint(2**62))
     counts[0], level = n, 1
     for k in range(1, len(p)):
         level = k if k == 2 * level else level
-        start, least, most, log_width, flip = plan[k, 0], plan[k, 1], plan[k, 2], plan[k, 3], plan[k, 4]
+        start, least, most, log_width, base, slope, flip = plan[k]
         state += np.uint64(0x9E3779B97F4A7C15)
         z = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
         z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
         shared, word, mask = counts[k - level], np.int64(z ^ (z >> np.uint64(31))), (1 << log_width) - 1
-        entry = table[start + ((min(max(shared, least), most) - least) << log_width) + (word & mask)]
+        row = min(max(shared, least), most) - least
+        entry = table[start + (row << log_width) + (word & mask)]
         drawn = (word if word | mask < entry else entry) & mask
-        drawn = min(shared, drawn + max(0, int(shared * chances[k, 5]) - (1 << (log_width - 1))))
+        drawn = min(shared, drawn + max(0, base + (row * slope >> tables.SLOPE_BITS)))
         counts[k] = shared - drawn if flip else drawn
         counts[k - level] -= counts[k]
     return counts
@@ -65,9 +65,8 @@ def _from_tables(source: Any, n: int, p: np.ndarray) -> np.ndarray:
 
 def _yardstick(task: Any) -> peers.Peer:
     built = [tables.build(tree.splits(p), task.n) for p in (task.p0, task.p1)]
-    plans = [np.hstack([*each.layout[:4], each.flip, each.layout.chance.view(np.int64)]) for each in built]
     # One array for each law, since `prange` takes no nested tuples.
-    sources = 2 * tuple(np.append(plan, each.table) for plan, each in zip(plans, built, strict=True))
+    sources = 2 * tuple(np.append(*each) for each in built)
     laws = task.p0.copy(), task.p1.copy(), task.p0.copy()
     return lambda name, _, trials: peers.numba_kernel(name, _from_tables)(*laws, sources, task.n, task.n, trials)
 

@@ -17,6 +17,7 @@ from scipy.optimize import minimize
 import jaxtest as jt
 from benchmarks.timing import best_of, on_all_cores
 from jaxtest import features, laws
+from jaxtest.sampling import choice
 
 BLOCK = 1024
 DECREMENT = 1e-9  # the value is then corrected by half of it, which leaves an error near its power 1.5
@@ -189,6 +190,7 @@ def time_numba(problem, basis, blocks):
 
 def time_ours(problem, basis, trials):
     def simulate():
+        choice.kept_tables.cache_clear()
         jt.evaluate(problem, {"fit": functools.partial(jt.stats.mismatched, features=basis)}, jt.MonteCarlo(trials))
 
     simulate()

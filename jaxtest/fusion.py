@@ -9,13 +9,13 @@ from jax import Array, lax
 
 
 def lookup(table: Any, index: Array) -> Array:
-    """`table[index]` for a vector. XLA clamps each index, and an unsigned one, clamped only above, costs a third less."""
+    """`table[index]` for a vector. XLA clamps an unsigned index on one side only, which saves a third of the time."""
     layout = lax.GatherDimensionNumbers((), (0,), (0,))
     return lax.gather(table, index.astype(jnp.uint32)[..., None], layout, (1,), mode="clip")
 
 
 def scatter(combine: Callable[..., Array], table: Array, index: Array, values: Array) -> Array:
-    """`table` with `values` combined into it at `index`, by `lax.scatter_add` or its like. Any past its end are dropped."""
+    """`table` with `values` combined into it at `index`, by `lax.scatter_add` or its like."""
     layout = lax.ScatterDimensionNumbers((), (0,), (0,))
     return combine(table, index.astype(jnp.uint32).reshape(-1, 1), values.ravel(), layout, mode="drop")
 

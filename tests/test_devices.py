@@ -30,9 +30,8 @@ REGIMES = {
 
 
 def lower_for_cuda(kernel, *arguments, **static):
-    exported = jax.export.export(jax.jit(functools.partial(kernel.__wrapped__, **static)), platforms=["cuda"])(
-        *arguments
-    )
+    function = jax.jit(functools.partial(kernel.__wrapped__, **static))
+    exported = jax.export.export(function, platforms=["cuda"])(*arguments, 1)
     assert exported.platforms == ("cuda",)
     return exported.out_avals[0]
 
@@ -50,7 +49,7 @@ def test_samplers_lower_for_cuda(as_if_on_a_gpu, kind):
     p, n = REGIMES[kind]
     sampler = sampler_for(p, n, 10**9, on_cpu=False)
     assert type(sampler).__name__ == kind
-    assert lower_for_cuda(trials.draw_counts, sampler, np.uint64(1), 0, shape=(1, 64)).shape == (1, len(p), 64)
+    assert lower_for_cuda(trials.draw_counts, sampler, np.uint64(1), 0, shape=(2, 64)).shape == (2, len(p), 64)
 
 
 def test_statistics_lower_for_cuda(as_if_on_a_gpu):
@@ -93,8 +92,8 @@ SCRIPT = """
 import hashlib, jax, jaxtest as jt
 from jaxtest.engine import trials
 used, scores = set(), trials.Trials._block
-def block(self, first):
-    found = scores(self, first)
+def block(self, *span):
+    found = scores(self, *span)
     used.update(found["h"][0].devices())
     return found
 trials.Trials._block = block

@@ -18,7 +18,7 @@ KEY = jax.random.key(0)
 def build(kind, p, n):
     splits = tree.splits(p)
     if kind == "inversion":
-        return inversion.Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None])
+        return inversion.build(splits, n)
     return tables.build(splits, n) if kind == "tables" else sparse.build(p, n)
 
 
@@ -68,18 +68,21 @@ def test_alias_rows_hold_their_weights():
         ([0.1, 0.2, 0.3, 0.15, 0.25], 2000),
         ([1e-10, 0.99, 1e-4, 0.0099], 10**5),
         ([0.6, 0.4], 10**9),
+        ([0.25, 0.5, 0.25], 10**5),  # the largest product of a slope and a row
+        ([0.5, 0.5, 1e-7], 10**8),  # very many narrow rows
     ],
 )
 def test_tables_are_within_their_bound_of_the_binomial(p, n):
     splits = tree.splits(jt.laws.from_weights(p))
     sampler = tables.build(splits, n)
     for k in range(1, len(p)):
-        start, least, most, log_width, chance = (column[k, 0].item() for column in sampler.layout)
+        plan = tables.Layout(*sampler.layout[k])
+        start, least, most, log_width = map(int, plan[:4])
         mass = splits.mass[k] / splits.mass[0]
         assert stats.binom.cdf(least - 1, n, mass) + stats.binom.sf(most, n, mass) < 2 * tables.TAIL
         for count in {least, (least + most) // 2, most}:
             row = sampler.table[start + ((count - least) << log_width) :][: 1 << log_width]
-            values = tables._first_column(np.int64(count), chance, log_width) + np.arange(len(row))
+            values = plan.first_column(np.int32(count - least)) + np.arange(len(row))
             exact = stats.binom.pmf(values, count, splits.chance[k])
             assert np.abs(table_pmf(row) - exact).sum() / 2 < (1e-13 if n < 10**4 else 1e-10)
 
@@ -175,7 +178,8 @@ def test_each_regime_gets_its_sampler():
 
     assert kind(5, 50, 10**6) is tables.Tables
     assert kind(1000, 200, 10**6) is sparse.Sparse
-    assert kind(10, 10**9, 10**12) is kind(20, 2000, 100) is inversion.Inversion
+    assert kind(10, 10**9, 10**12) is kind(20, 20_000, 1) is inversion.Inversion
+    assert kind(3, 400, 1000) is tables.Tables  # though quantiles would be quicker, once compiled
 
 
 @pytest.mark.parametrize("traced", [False, True])

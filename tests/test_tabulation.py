@@ -40,16 +40,20 @@ def both(statistic, n, trials=10**9):
         return *bounds, [scoring.scores(bound, counts) for bound in bounds]
 
 
+def tables_in(bound):
+    return sum(np.size(constant) > 1000 for constant in bound.constants)
+
+
 @pytest.mark.parametrize("name", TABULATED)
 def test_tables_change_no_value(name):
-    quick, plain, values = both(TABULATED[name], 300)
-    assert quick.program != plain.program
+    quick, _, values = both(TABULATED[name], 300)
+    assert tables_in(quick) > 0
     np.testing.assert_allclose(*values, rtol=1e-12, atol=1e-14)
 
 
 def test_where_a_table_of_two_samples_is_too_large_each_has_its_own():
     quick, _, values = both(lambda x, train0: (jnp.log1p(x) * jnp.log1p(train0)).sum(), 10**7)
-    assert sum(np.size(constant) > 1000 for constant in quick.constants) == 2
+    assert tables_in(quick) == 2
     np.testing.assert_allclose(*values, rtol=1e-13)
 
 
@@ -59,8 +63,9 @@ def test_where_a_table_of_two_samples_is_too_large_each_has_its_own():
     ids=["a short run", "too many entries", "nothing to save"],
 )
 def test_no_table_is_built_that_would_not_pay(statistic, n, trials):
-    quick, plain, _ = both(statistic, n, trials)
-    assert quick is plain
+    quick, _, values = both(statistic, n, trials)
+    assert tables_in(quick) == 0
+    np.testing.assert_allclose(*values, rtol=1e-12)
 
 
 def test_exact_looks_up_the_far_tails_too():

@@ -19,6 +19,7 @@ from jaxtest.engine import traces
 from jaxtest.fusion import unfused
 
 CACHED = 2**15  # entries in each of a tile's arrays, on a CPU
+LIGHT = 24  # with no more large arrays than this, cutting a tile out costs more than the cache saves
 VECTORISED = {"log": numerics.log, "log1p": numerics.log1p}
 
 
@@ -79,8 +80,10 @@ def tile_size(jaxpr: Jaxpr, room: int, on_cpu: bool) -> int:
     """Trials to run at a time, so that no array exceeds `room` entries, and on a CPU so that they stay in cache."""
     found = list(traces.equations(jaxpr))
     arrays = [jaxpr.invars[-1], *(var for equation in found for var in equation.outvars)]
-    largest = max(1, *(getattr(var.aval, "size", 1) for var in arrays))
+    sizes = [getattr(var.aval, "size", 1) for var in arrays]
+    largest = max(1, *sizes)
     tile = max(1, room // largest)
     if on_cpu and all(equation.primitive.name != traces.OWN_BATCHING for equation in found):
-        tile = min(tile, max(CACHED // largest, 32))  # fewer would not vectorise
+        light = sum(2 * size > largest for size in sizes) <= LIGHT
+        tile = min(tile, max((4 if light else 1) * CACHED // largest, 32))  # fewer would not vectorise
     return 1 << tile.bit_length() - 1

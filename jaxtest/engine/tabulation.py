@@ -20,8 +20,8 @@ from jaxtest.engine.binding import Bound, Program
 from jaxtest.fusion import lookup, unfused
 from jaxtest.sampling import alias, tables
 
-LEAST_WORK = 2**19  # counts in a run, under which no table repays its compilation
-USES = 24  # times that an entry must be used, on average
+LEAST_WORK = 2**18  # counts in a run, under which no table repays its compilation
+USES = 6  # times that an entry must be used, on average
 MOST_ENTRIES = 2**22
 CHUNK = 2**13  # entries built at a time
 LOOKUP = 16  # the cost of one, where most operations cost 1
@@ -125,8 +125,8 @@ def _entries(program: Program, most: int, which: int, given: Any, window: _Windo
     """One table's entries from `first` on, which belong to `symbols`."""
 
     def align(array: Any) -> Any:
-        if np.shape(array) in ((), (1,)):
-            return array
+        if np.size(array) == 1:
+            return jnp.broadcast_to(array, symbols.shape) if np.ndim(array) else array
         return unfused(first, lambda: lookup(array, symbols))
 
     rest = first + jnp.arange(len(symbols)) - align(window.start)
@@ -139,13 +139,13 @@ def _entries(program: Program, most: int, which: int, given: Any, window: _Windo
 
 @functools.lru_cache(maxsize=256)
 def _with_lookups(program: Program, most: int, lengths: tuple[int, ...]) -> tuple[Program, list[Any]]:
-    """A program that also takes the sizes, and a table and window for each costly term; and its own constants."""
+    """A program that also takes the sizes, and a table and window for each costly term or none; and its constants."""
 
     def call(constants: Any, sizes: Any, built: Any, counts: Any) -> Any:
         remaining = iter(built)
 
         def replace(term: _Term) -> Any:
-            if not _is_costly(term):
+            if not built or not _is_costly(term):
                 return term.array
             (table, window), index = next(remaining), 0
             for sample, least, width in zip(sorted(term.samples), *window[1:], strict=True):
@@ -158,7 +158,7 @@ def _with_lookups(program: Program, most: int, lengths: tuple[int, ...]) -> tupl
     row = jax.ShapeDtypeStruct(counts[0].shape, np.int32)
     built = [
         (jax.ShapeDtypeStruct((length,), np.float64), _Window(row, [row] * len(group), [row] * len(group)))
-        for group, length in zip(_groups(program, most), lengths, strict=True)
+        for group, length in zip(_groups(program, most) if lengths else (), lengths, strict=True)
     ]
     closed = jax.make_jaxpr(call)(constants, sizes, built, counts)
     return Program(
@@ -166,15 +166,9 @@ def _with_lookups(program: Program, most: int, lengths: tuple[int, ...]) -> tupl
     ), closed.consts
 
 
-def tabulated(bound: Bound, samples: Mapping[str, tuple[np.ndarray, int]], trials: int, tails: bool = False) -> Bound:
-    """The same statistic for that many trials of `samples`, each a law and a size, with tables if they pay.
-
-    Without `tails`, a count is taken to lie in the range outside which the sampler's own tables are cut.
-    """
-    program, (laws, sizes) = bound.program, zip(*(samples[name] for name in bound.samples), strict=True)
-    work = trials * len(laws[0])
-    if work < LEAST_WORK or not _groups(program, 2):
-        return bound
+def _tables(program: Program, given: Any, laws: Any, work: int, tails: bool) -> tuple[int, list[tuple[Any, _Window]]]:
+    """The most samples that a table depends on, and the tables, if they pay."""
+    sizes = given[1]
     least, greatest = np.stack([tables.plausible(*sample) for sample in zip(laws, sizes, strict=True)], axis=1)
     if tails:
         least, greatest = 0 * least, np.where(np.array(laws) > 0, np.array(sizes, float)[:, None], 0)
@@ -185,8 +179,8 @@ def tabulated(bound: Bound, samples: Mapping[str, tuple[np.ndarray, int]], trial
         if groups and sum(map(np.sum, entries)) <= min(work / USES, MOST_ENTRIES):
             break
     else:
-        return bound
-    given, built = (bound.constants, list(map(np.int32, sizes))), []
+        return 2, []
+    built = []
     for which, (group, each) in enumerate(zip(groups, entries, strict=True)):
         start, *rows = (array.astype(np.int32) for array in (np.cumsum(each) - each, least[group], widths[group]))
         window, table = _Window(start, *map(list, rows)), alias.allocate(each.sum()).view(np.float64)
@@ -194,6 +188,20 @@ def tabulated(bound: Bound, samples: Mapping[str, tuple[np.ndarray, int]], trial
         chunks = np.pad(symbols, (0, -len(symbols) % CHUNK), mode="edge").reshape(-1, CHUNK)
         parts = [_entries(program, most, which, given, window, chunk, k * CHUNK) for k, chunk in enumerate(chunks)]
         np.concatenate(parts, out=table[: chunks.size])
-        built.append((table, window))
+        built.append((alias.widened(table), window))
+    return most, built
+
+
+def tabulated(bound: Bound, samples: Mapping[str, tuple[np.ndarray, int]], trials: int, tails: bool = False) -> Bound:
+    """The same statistic for that many trials of `samples`, each a law and a size, with tables if they pay.
+
+    Without `tails`, a count is taken to lie in the range outside which the sampler's own tables are cut.
+    Even without tables, the sizes no longer have to be summed for each trial.
+    """
+    program, (laws, sizes) = bound.program, zip(*(samples[name] for name in bound.samples), strict=True)
+    work, given = trials * len(laws[0]), (bound.constants, list(map(np.int32, sizes)))
+    if work < LEAST_WORK:
+        return bound
+    most, built = _tables(program, given, laws, work, tails)
     quicker, own = _with_lookups(program, most, tuple(len(table) for table, _ in built))
     return Bound([*own, *jax.tree.leaves((given, built))], quicker, bound.source)

@@ -15,7 +15,7 @@ from jaxtest.engine.binding import Bound
 from jaxtest.engine.job import Job
 from jaxtest.engine.tabulation import tabulated
 from jaxtest.problem import Problem
-from jaxtest.sampling import Sampler, bits, sampler_for, short, sparse
+from jaxtest.sampling import Sampler, bits, sampler_for, short, sparse, tables
 
 # The draws of one trial. The hypotheses share the training data.
 ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1", "train1")}
@@ -25,37 +25,60 @@ ROW_COST = 16  # symbols of a whole type that cost as much as one row of the sho
 Scores = dict[str, tuple[Any, ...]]
 
 
-def _tiles(draw: Callable[[Array], Array], stream: Array, first: int, shape: tuple[int, int]) -> Array:
-    """`draw` on each tile of a block of (tiles, lanes) trials. A tile fits a CPU's cache; a block hides the call."""
+def _tiles(work: Callable[[Array], Array], tiles: int, used: int) -> Array:
+    """`work` for the first `used` of a block's tiles, stacked. A tile fits a CPU's cache; a block hides the call."""
+    once = jax.jit(work)  # traced once for both uses
+    if tiles == 1:
+        return once(0)[None]
+    tile = jax.eval_shape(once, used)
+
+    def add(index: Array, block: Array) -> Array:
+        return lax.dynamic_update_index_in_dim(block, once(index), index, 0, allow_negative_indices=False)
+
+    return lax.fori_loop(0, used, add, jnp.zeros((tiles, *tile.shape), tile.dtype))
+
+
+def _drawn(draw: Callable[[Array], Array], stream: Array, first: int, used: int, shape: tuple[int, int]) -> Array:
     tiles, lanes = shape
-    return lax.map(lambda tile: draw(bits.states(stream, first + tile * lanes, lanes)), jnp.arange(tiles))
+    return _tiles(lambda tile: draw(bits.states(stream, first + tile * lanes, lanes)), tiles, used)
+
+
+def _scored(score: Callable[[Any], Array], samples: Mapping[str, Array], used: int) -> Array:
+    def work(tile: Array) -> Array:
+        return score(jax.tree.map(lambda block: lax.dynamic_index_in_dim(block, tile, keepdims=False), samples))
+
+    return _tiles(work, len(jax.tree.leaves(samples)[0]), used).ravel()
 
 
 @functools.partial(devices.kernel, static_argnames="shape")
-def draw_counts(sampler: Sampler, stream: Array, first: int, shape: tuple[int, int]) -> Array:
+def draw_counts(sampler: Sampler, stream: Array, first: int, used: int, shape: tuple[int, int]) -> Array:
     """Counts [tiles, |A|, lanes] for the trials from `first` on."""
-    return _tiles(sampler.draw, stream, first, shape)
+    return _drawn(sampler.draw, stream, first, used, shape)
 
 
 @functools.partial(devices.kernel, static_argnames=("shape", "length"))
-def draw_symbols(sampler: sparse.Sparse, stream: Array, first: int, shape: tuple[int, int], length: int) -> Array:
+def draw_symbols(
+    sampler: sparse.Sparse, stream: Array, first: int, used: int, shape: tuple[int, int], length: int
+) -> Array:
     """The sequences [tiles, length, lanes] that `draw_counts` would count, padded with |A|."""
     positions = jnp.arange(length, dtype=jnp.int32)
-    symbols = _tiles(lambda states: sampler.symbols(states, positions), stream, first, shape)
+    symbols = _drawn(lambda states: sampler.symbols(states, positions), stream, first, used, shape)
     return jnp.where(positions[:, None] < sampler.n, symbols, len(sampler.p))
 
 
 @devices.kernel
-def score_counts(statistic: Bound, counts: Mapping[str, Array]) -> Array:
+def score_counts(statistic: Bound, counts: Mapping[str, Array], used: int) -> Array:
     """The statistic for each trial. It is compiled apart from the samplers, so that each is compiled only once."""
-    return lax.map(statistic.score, counts).ravel()
+    return _scored(statistic.score, counts, used)
 
 
 @functools.partial(devices.kernel, static_argnames="size")
-def score_symbols(statistic: Bound, symbols: Mapping[str, Array], laws: Mapping[str, Array], size: int) -> Array:
+def score_symbols(
+    statistic: Bound, symbols: Mapping[str, Array], laws: Mapping[str, Array], used: int, size: int
+) -> Array:
     """The statistic for each trial, on the short form of its sequences."""
     room = devices.block_size() // 8
-    return lax.map(lambda tile: statistic.score(short.short_form(tile, laws, size, room)), symbols).ravel()
+    return _scored(lambda tile: statistic.score(short.short_form(tile, laws, size, room)), symbols, used)
 
 
 def _sample(problem: Problem, role: str) -> tuple[np.ndarray, int]:
@@ -100,7 +123,7 @@ class Trials:
         distinct = list({sample: role for role, sample in samples.items()}.items())
 
         def build(index: int) -> Sampler:
-            return sampler_for(*_sample(job.problem, distinct[index][1]), count, self.on_cpu)
+            return tables.widened(sampler_for(*_sample(job.problem, distinct[index][1]), count, self.on_cpu))
 
         def each(units: int, work: Callable[[int], Any]) -> list[Any]:
             return job.map(units, work) if count * self.width > 2**20 else list(map(work, range(units)))
@@ -125,31 +148,39 @@ class Trials:
 
         def place(array: Any) -> Any:
             # On a CPU, passing a small array with each call is quicker than placing it once.
-            return array if self.on_cpu and array.nbytes <= 2**17 else jax.device_put(array, device)
+            return array if self.on_cpu and array.nbytes <= 2**17 else jax.device_put(array)
 
         with self._lock:
             if device not in self._placed:
                 self._placed[device] = jax.tree.map(place, (self._samplers, self._scorers, laws))
             return self._placed[device]
 
-    def _block(self, first: int) -> Scores:
+    def _block(self, first: int, stop: int) -> Scores:
         samplers, scorers, laws = self._on_device()
-        score: Callable[[Bound, dict[str, Array]], Array] = score_counts
+        used = min(-(-(stop - first) // self.shape[1]), self.shape[0])
+        score: Callable[[Bound, dict[str, Array], int], Array] = score_counts
         if self.rows:
             drawn = {
                 role: draw_symbols(
-                    sampler, self.streams[role], first, self.shape, short.padded_length(_sample(self.problem, role)[1])
+                    sampler,
+                    self.streams[role],
+                    first,
+                    used,
+                    self.shape,
+                    short.padded_length(_sample(self.problem, role)[1]),
                 )
                 for role, sampler in samplers.items()
             }
 
-            def score(bound: Bound, symbols: dict[str, Array]) -> Array:
+            def score(bound: Bound, symbols: dict[str, Array], used: int) -> Array:
                 named = {law: laws[law] for law in bound.program.inputs if law in laws}
-                return score_symbols(bound, symbols, named, self.problem.alphabet_size)
+                return score_symbols(bound, symbols, named, used, self.problem.alphabet_size)
         else:
-            drawn = {role: draw_counts(each, self.streams[role], first, self.shape) for role, each in samplers.items()}
+            drawn = {
+                role: draw_counts(each, self.streams[role], first, used, self.shape) for role, each in samplers.items()
+            }
         values = [
-            score(bound, {each: drawn[ROLES[each][index % 2]] for each in bound.samples})
+            score(bound, {each: drawn[ROLES[each][index % 2]] for each in bound.samples}, used)
             for index, bound in enumerate(scorers)
         ]
         return {name: tuple(values[2 * index : 2 * index + 2]) for index, name in enumerate(self.statistics)}
@@ -157,7 +188,8 @@ class Trials:
     def _nan_error(self, name: str, side: int, trial: int) -> ValueError:
         roles = {sample: ROLES[sample][side] for sample in self.whole[name].samples}
         counts = {
-            each: draw_counts(self._samplers[role], self.streams[role], trial, (1, 1)) for each, role in roles.items()
+            each: draw_counts(self._samplers[role], self.streams[role], trial, 1, (1, 1))
+            for each, role in roles.items()
         }
         return self.whole[name].nan_error({sample: np.ravel(row) for sample, row in counts.items()})
 
@@ -172,9 +204,9 @@ class Trials:
 
     def _blocks(self, first: int, count: int) -> Iterator[Scores]:
         """Each block, once the next is launched. Launching all would keep all their counts in memory together."""
-        ahead = self._block(first)
+        ahead = self._block(first, first + count)
         for start in range(first + self.block, first + count, self.block):
-            ready, ahead = ahead, self._block(start)
+            ready, ahead = ahead, self._block(start, first + count)
             yield jax.block_until_ready(ready)
         yield ahead
 

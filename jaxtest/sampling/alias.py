@@ -44,11 +44,20 @@ def build(weights: np.ndarray) -> np.ndarray:
     return (stay - full // 2) << (64 - precision + bits) | alias & (width - 1)
 
 
-def allocate(entries: int) -> np.ndarray:
+def allocate(entries: int, make: Callable[..., np.ndarray] = np.zeros) -> np.ndarray:
     """Room for that many entries, aligned so that a CPU device can use it without a copy."""
     length = next(length for length in LENGTHS if length >= entries)
-    room = np.zeros(length + 8, np.int64)
+    room = make(length + 8, np.int64)
     return room[-room.ctypes.data % 64 // 8 :][:length]
+
+
+def widened(table: np.ndarray) -> np.ndarray:
+    """`table` at the one length that nearly all tables fit, so that they share a kernel. The rest is never read."""
+    if len(table) >= LENGTHS[-2]:
+        return table
+    room = allocate(LENGTHS[-2], np.empty).view(table.dtype)
+    room[: len(table)] = table
+    return room
 
 
 def draw(table: Array, start: Any, bits: Any, words: Callable[[], Array]) -> Array:

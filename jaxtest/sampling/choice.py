@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +15,23 @@ Offer = tuple[float, Callable[[], Sampler]]
 # Nanoseconds on one CPU core, roughly. Only their ratios matter.
 LOOKUP, TABLE_ENTRY, SYMBOL, EMPTY = 3.3, 40.0, 4.3, 0.4
 COMPUTED, COMPUTED_SMALL = 10.0, 30.0  # a quantile, and one whose mean is small enough to need the pmf summed
+COMPILING = 1e7  # the share of one run in the seconds that quantiles take to compile
 ACCELERATOR_GAIN = 100  # draws run that much faster there, while tables are still built on the host
 SHORT = 4  # a sample this many times shorter than the alphabet is always drawn as symbols
 LONG_RUN = 2**22  # counts from which it pays to compile a further sampler
+MOST_KEPT = 2**20  # entries in a table that is kept for the next run
 
 
-def _table_cost(splits: tree.Splits, n: int, draws: float) -> float:
+@functools.lru_cache(maxsize=8)
+def kept_tables(law: bytes, n: int) -> tables.Tables:
+    """Neighbouring cells of a sweep share a law and a size."""
+    return tables.build(tree.splits(np.frombuffer(law)), n)
+
+
+def _tables(p: np.ndarray, splits: tree.Splits, n: int, draws: float) -> tuple[float, Callable[[], tables.Tables]]:
     entries = tables.layout(splits, n)[1]
-    return (len(splits.mass) - 1) * LOOKUP + entries * TABLE_ENTRY / draws if entries <= alias.LENGTHS[-1] else math.inf
+    cost = (len(p) - 1) * LOOKUP + entries * TABLE_ENTRY / draws if entries <= alias.LENGTHS[-1] else math.inf
+    return cost, lambda: kept_tables(p.tobytes(), n) if entries <= MOST_KEPT else tables.build(splits, n)
 
 
 def _lopsided(p: np.ndarray, n: int, draws: float) -> Iterator[Offer]:
@@ -29,16 +39,15 @@ def _lopsided(p: np.ndarray, n: int, draws: float) -> Iterator[Offer]:
     for common in (order[:count] for count in (1, 15) if 4 * count < len(p)):
         rare = p.copy()
         rare[common] = 0
-        splits, mean = tree.splits(np.append(rare.sum(), p[common])), n * rare.sum()
+        lumped, mean = np.append(rare.sum(), p[common]), n * rare.sum()
+        cost, head = _tables(lumped, tree.splits(lumped), n, draws)
 
-        def build(common: np.ndarray = common, splits: tree.Splits = splits, rare: np.ndarray = rare) -> Sampler:
+        def build(common: np.ndarray = common, head: Any = head, rare: np.ndarray = rare) -> Sampler:
             # If no symbol is rare then none is ever drawn, and any table will do.
-            return sparse.Lopsided(
-                common, tables.build(splits, n), sparse.build(rare / rare.sum() if rare.any() else p, 0)
-            )
+            return sparse.Lopsided(common, head(), sparse.build(rare / rare.sum() if rare.any() else p, 0))
 
         longest = mean + 4 * math.sqrt(mean) + 1  # every lane waits for the one with the most
-        yield _table_cost(splits, n, draws) + longest * SYMBOL + 2 * len(p) * EMPTY, build
+        yield cost + longest * SYMBOL + 2 * len(p) * EMPTY, build
 
 
 def sampler_for(p: np.ndarray, n: int, trials: int, on_cpu: bool = True) -> Sampler:
@@ -47,10 +56,12 @@ def sampler_for(p: np.ndarray, n: int, trials: int, on_cpu: bool = True) -> Samp
         return sparse.build(p, n)
     splits, draws = tree.splits(p), trials if on_cpu else trials / ACCELERATOR_GAIN
     computed = np.where(n * splits.mass * splits.chance < 30, COMPUTED_SMALL, COMPUTED)[1:].sum()
+    by_symbols = n * SYMBOL + len(p) * EMPTY
     offers: list[Offer] = [
-        (_table_cost(splits, n, draws), functools.partial(tables.build, splits, n)),
-        (n * SYMBOL + len(p) * EMPTY, functools.partial(sparse.build, p, n)),
-        (computed, lambda: inversion.Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None])),
+        _tables(p, splits, n, draws),
+        (by_symbols, functools.partial(sparse.build, p, n))
+        if by_symbols <= computed
+        else (computed + COMPILING / draws, lambda: inversion.build(splits, n)),
         *(_lopsided(p, n, draws) if draws * len(p) >= LONG_RUN else ()),
     ]
     return min(offers, key=lambda offer: offer[0])[1]()

@@ -156,8 +156,7 @@ class Inversion(NamedTuple):
     def draw(self, states: Array) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
 
-        def binomial(n: Array, symbols: Array, rows: Any) -> Array:
-            (p,) = rows
+        def binomial(n: Array, symbols: Array, p: Array) -> Array:
             small = n * p < SMALL_MEAN
 
             def of_small() -> Array:
@@ -172,7 +171,12 @@ class Inversion(NamedTuple):
             drawn = lax.cond(small.all(), lambda drawn: drawn, with_large, drawn)
             return _settle(drawn, n, p, states, symbols)
 
-        return tree.descend(self.n, len(states), self.flip, (self.chance,), binomial)
+        return tree.descend(self.n, len(states), self.flip, self.chance, binomial)
+
+
+def build(splits: tree.Splits, n: int) -> Inversion:
+    """The sampler for samples of size n from one law."""
+    return Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None])
 
 
 @jax.jit

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -10,16 +11,26 @@ from jaxtest.sampling import alias, bits, tree
 
 TAIL = 1e-14  # the most probability that is cut from either end of the rows, and of the columns
 CHUNK = 2**15  # entries built at a time: they stay in cache, and round finely enough
+SLOPE_BITS = 19  # in a table of 2^23 entries, a slope times a row then fits an int32, and errs by under half
 
 
 class Layout(NamedTuple):
-    """For each symbol, the counts `least` to `most` that have a row, of 2^bits columns, from `start` on."""
+    """For each symbol, the counts `least` to `most` that have a row, of 2^bits columns, from `start` on.
+
+    Column 0 stands for the value `base` in the first row, and for `slope` / 2^SLOPE_BITS more in each later one.
+    """
 
     start: Any
     least: Any
     most: Any
     bits: Any
-    chance: Any
+    base: Any
+    slope: Any
+    flip: Any
+
+    def first_column(self, row: Any) -> Any:
+        """The value that a row's column 0 stands for. Integers round alike on the host and on any device."""
+        return (self.base + (row * self.slope >> SLOPE_BITS)).clip(min=0)
 
 
 def _reach(variance: np.ndarray) -> np.ndarray:
@@ -34,23 +45,19 @@ def plausible(chance: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     return np.maximum(np.floor(n * chance - reach), 0), np.minimum(np.ceil(n * chance + reach), n)
 
 
-def layout(splits: tree.Splits, n: int) -> tuple[Layout, int]:
-    """Where each row will lie, and the number of entries in all."""
+def layout(splits: tree.Splits, n: int) -> tuple[np.ndarray, int]:
+    """The fields of a `Layout` as the columns of one array, which is quick to pass, and the entries in all."""
     least, most = plausible(splits.mass / splits.mass[0], n)
     least[:2] = most[:2] = n  # the first split shares all the samples
     mean = most * splits.chance
     reach = _reach(mean * (1 - splits.chance))
-    # A row is centred on its mean, or starts at 0: whichever of the two is narrower will do.
-    width = np.minimum(2 * reach + 4, np.minimum(mean + reach, most) + 2)
+    # A row is centred within 3 of its mean, or starts at 0: whichever of the two is narrower will do.
+    width = np.minimum(2 * reach + 8, np.minimum(mean + reach, most) + 2)
     log_width = np.ceil(np.log2(width))
     entries = (most - least + 1) * 2**log_width
-    columns = np.array([np.cumsum(entries) - entries, least, most, log_width]).clip(max=2**31 - 1).astype(np.int32)
-    return Layout._make([*columns, splits.chance]), int(entries.sum())
-
-
-def _first_column(count: Any, chance: Any, bits: Any) -> Any:
-    """The value that a row's column 0 stands for. One product rounds alike on the host and on any device."""
-    return ((count * chance).astype(np.int32) - (1 << (bits - 1))).clip(min=0)
+    base, slope = np.floor(least * splits.chance) - 2 ** (log_width - 1), np.rint(splits.chance * 2**SLOPE_BITS)
+    plan = Layout(np.cumsum(entries) - entries, least, most, log_width, base, slope, splits.flip)
+    return np.column_stack(plan).clip(max=2**31 - 1).astype(np.int32), int(entries.sum())
 
 
 def _binomial_rows(count: np.ndarray, chance: np.ndarray, first: np.ndarray, width: int) -> np.ndarray:
@@ -65,37 +72,46 @@ def _binomial_rows(count: np.ndarray, chance: np.ndarray, first: np.ndarray, wid
 class Tables(NamedTuple):
     """Draws counts through alias tables."""
 
-    n: Any
-    flip: Any
-    layout: Layout
+    layout: Any
     table: Any
 
     def draw(self, states: Array) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
 
-        def binomial(counts: Array, symbols: Array, rows: Any) -> Array:
-            start, least, most, log_width, chance = rows
-            row = (counts.clip(least, most) - least) << log_width
-            column = alias.draw(self.table, start + row, log_width, lambda: bits.word(states, symbols))
-            return jnp.minimum(column + _first_column(counts, chance, log_width), counts)
+        def binomial(counts: Array, symbols: Array, rows: Array) -> Array:
+            plan = Layout(*jnp.split(rows, len(Layout._fields), axis=1))
+            row = counts.clip(plan.least, plan.most) - plan.least
+            start = plan.start + (row << plan.bits)
+            column = alias.draw(self.table, start, plan.bits, lambda: bits.word(states, symbols))
+            return jnp.minimum(column + plan.first_column(row), counts)
 
-        return tree.descend(self.n, len(states), self.flip, self.layout, binomial)
+        whole = Layout(*self.layout.T[..., None])
+        return tree.descend(whole.most[0, 0], len(states), whole.flip > 0, self.layout, binomial)
+
+
+def widened(sampler: Any) -> Any:
+    """Any sampler, with each of its `Tables` made `alias.widened`."""
+
+    def widen(part: Any) -> Any:
+        return part._replace(table=alias.widened(part.table)) if isinstance(part, Tables) else part
+
+    return jax.tree.map(widen, sampler, is_leaf=lambda part: isinstance(part, Tables))
 
 
 def build(splits: tree.Splits, n: int) -> Tables:
     """The tables for samples of size n."""
-    plan, entries = layout(splits, n)
-    table = alias.allocate(entries)
+    packed, entries = layout(splits, n)
+    plan, table = Layout(*packed.T), alias.allocate(entries)
     heights = plan.most - plan.least + 1
     for log_width in np.unique(plan.bits):
         width, symbols = 1 << int(log_width), np.flatnonzero(plan.bits == log_width)
         symbol = np.repeat(symbols, heights[symbols])
         row = np.arange(symbol.size) - np.repeat(np.cumsum(heights[symbols]) - heights[symbols], heights[symbols])
         count, start = plan.least[symbol] + row, plan.start[symbol] + row * width
-        first = _first_column(count, plan.chance[symbol], log_width)
+        first = Layout(*packed[symbol].T).first_column(row)
         rows = np.lib.stride_tricks.sliding_window_view(table, width, writeable=True)
         step = max(1, CHUNK // width)
         for at in (slice(i, i + step) for i in range(0, symbol.size, step)):
             weights = _binomial_rows(count[at], splits.chance[symbol[at]], first[at], width)
             rows[start[at]] = alias.build(weights).reshape(-1, width)
-    return Tables(np.int32(n), splits.flip[:, None], Layout(*(column[:, None] for column in plan)), table)
+    return Tables(packed, table)

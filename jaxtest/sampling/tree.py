@@ -36,10 +36,10 @@ def splits(p: Any) -> Splits:
     return Splits(mass, xp.minimum(parent, child) / xp.where(mass > 0, mass, 1), child > parent)
 
 
-def descend(n: Any, lanes: int, flip: Array, settings: Any, binomial: Callable[[Array, Array, Any], Array]) -> Array:
+def descend(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable[..., Array]) -> Array:
     """Counts [|A|, lanes]. `binomial(counts, symbols, settings)` draws the smaller side for some rows.
 
-    `flip` and the arrays in `settings` have a row for each symbol.
+    `flip` and `settings` have a row for each symbol.
     """
     size = len(flip)
     group = 1 << max(0, size.bit_length() - 7)  # rows a step: few enough that the top levels waste little
@@ -60,7 +60,7 @@ def descend(n: Any, lanes: int, flip: Array, settings: Any, binomial: Callable[[
         counts, (parent, child, end) = written(index, *carry), schedule[index + 1]
         shared = lax.dynamic_slice_in_dim(counts, parent, group, allow_negative_indices=False)
         symbols = child + jnp.arange(group, dtype=jnp.int32)[:, None]
-        flipped, *rows = (array.at[symbols[:, 0]].get(mode="clip") for array in (flip, *settings))
+        flipped, rows = (array.at[symbols[:, 0]].get(mode="clip") for array in (flip, settings))
         drawn = binomial(shared, symbols, rows)
         return counts, shared, jnp.where(symbols < end, jnp.where(flipped, shared - drawn, drawn), 0)
 

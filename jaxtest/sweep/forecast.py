@@ -10,6 +10,7 @@ from time import perf_counter, process_time
 import numpy as np
 
 from jaxtest.engine import devices
+from jaxtest.sampling import choice
 from jaxtest.sweep import runner
 from jaxtest.sweep.grid import Cell
 from jaxtest.sweep.plan import Plan
@@ -53,6 +54,7 @@ def without_width(plan: Plan) -> Plan:
 
 def _probe(plan: Plan, cell: Cell, clock: Callable[[], float]) -> tuple[float, float]:
     """The seconds until the cell first reports progress, and until it would finish at the pace seen after that."""
+    choice.kept_tables.cache_clear()  # most cells build some
     start = clock()
     marks: list[tuple[float, float]] = []
 

@@ -45,7 +45,7 @@ def processes(plan: Plan, cells: int) -> int:
 
 
 def _share(workers: Sequence[Worker | Subprocess], cells: Sequence[Cell]) -> dict[Cell, str]:
-    pending = collections.deque(cells)
+    pending = collections.deque(sorted(cells, key=lambda cell: (cell.alphabet_size, cell.pair)))  # these share tables
     lock = threading.Lock()
     failures: dict[Cell, str] = {}
 

@@ -4,6 +4,7 @@ So it stops cleanly however its parent ends. multiprocessing would run the user'
 after which JAX hangs.
 """
 
+import gc
 import os
 import pickle
 import queue
@@ -34,7 +35,11 @@ class Subprocess:
     """The parent's end, which is used as a Worker is. The process runs on that many `threads` of the CPU."""
 
     def __init__(self, order: Order, threads: int, advance: Callable[[float], None], warn: Callable[[str], None]):
-        settings = {"JAX_PLATFORMS": "cpu", "JAXTEST_THREADS": str(threads), "PYTHONPATH": os.pathsep.join(sys.path)}
+        settings = dict.fromkeys(["JAXTEST_THREADS", "PJRT_NPROC", "OPENBLAS_NUM_THREADS"], str(threads)) | {
+            "JAX_PLATFORMS": "cpu",
+            "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",  # every core is busy, so handing a kernel to a thread gains nothing
+            "PYTHONPATH": os.pathsep.join(sys.path),
+        }
         self.process = subprocess.Popen(
             [sys.executable, "-P", "-c", _PROGRAM],
             stdin=subprocess.PIPE,
@@ -91,6 +96,7 @@ def serve() -> None:
             cache.use(cache_folder)
         try:
             plan, store = order.open()
+            gc.freeze()  # or each full collection would go through all of JAX
             _work(Worker(plan, store, tell("advance"), tell("warn")), tell("done"))
         except (OSError, ValueError) as error:
             tell("done")(error)

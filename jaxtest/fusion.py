@@ -20,6 +20,12 @@ def scatter(combine: Callable[..., Array], table: Array, index: Array, values: A
     return combine(table, index.astype(jnp.uint32).reshape(-1, 1), values.ravel(), layout, mode="drop")
 
 
+def sum_rows(array: Array, axis: int = 0) -> Array:
+    """The sum over any axis but the last. XLA's CPU reduction would run its whole operand without vectorising."""
+    ones = jnp.ones(array.shape[axis], array.dtype)
+    return jnp.tensordot(ones, array, (0, axis), precision="highest")
+
+
 def unfused(witness: Any, compute: Callable[[], Array]) -> Array:
     """`compute()`, in a loop of its own. That takes a branch, on a test of any traced `witness` that always holds."""
 

@@ -13,6 +13,9 @@ from scipy.special import logsumexp, rel_entr
 
 from jaxtest import Status, features, fit_mismatched, laws, stats
 from jaxtest.mismatched import newton
+from jaxtest.mismatched.basis import basis_of
+from jaxtest.mismatched.family import Family
+from jaxtest.mismatched.hasty import fit_hastily
 
 SIZE, ROWS, LANES = 8, 7, 330
 POWERS = np.arange(SIZE, dtype=float) ** np.arange(1, ROWS + 1)[:, None]
@@ -66,6 +69,32 @@ def test_value_and_r_match_a_high_precision_root(p0, d):
         assert status == Status.CONVERGED
         assert value == pytest.approx(expected, rel=1e-11)
         np.testing.assert_allclose(r, root, rtol=1e-5)
+
+
+@jax.jit
+def fit_in_haste(q, p0, rows):
+    form = basis_of(p0, rows)
+    shared = Family.of(form)
+    r, value, status = fit_hastily(shared, shared.white @ q.T, 128)
+    return value, (form.white[:, : len(rows)].T @ r).T / form.scale, status
+
+
+@pytest.mark.parametrize("p0", [*NULLS.values(), ZEROS], ids=[*NULLS, "zeros"])
+@pytest.mark.parametrize("d", [2, 5])
+def test_what_float32_finds_is_as_precise_as_the_rest(x64, p0, d):
+    rng, n = np.random.default_rng(d), np.resize([3, 30, 300, 10**4], (LANES, 1))
+    nearby = p0 * rng.uniform(0.3, 1, (LANES, SIZE))
+    q = rng.multinomial(n[:, 0], nearby / nearby.sum(axis=1, keepdims=True)) / n
+    value, r, status = map(np.asarray, fit_in_haste(q, p0, np.vstack([POWERS[:d], np.zeros((5 - d, SIZE))])))
+    done, (expected, _, expected_status) = status == Status.CONVERGED, fit(q, p0, POWERS[:d])
+    assert (expected_status[done] == Status.CONVERGED).all()
+    np.testing.assert_allclose(value[done], expected[done], rtol=5e-12, atol=1e-17)
+    if d < np.sum(p0 > 0.01):  # or the samples seldom lie inside the hull
+        assert done.mean() > 0.4
+        lane = done.argmax()
+        exact, root = precise(q[lane], p0, POWERS[:d], r[lane, :d])
+        assert value[lane] == pytest.approx(exact, rel=2e-12)
+        np.testing.assert_allclose(r[lane, :d], root, rtol=1e-6)
 
 
 def test_the_loaded_die_of_cover_and_thomas():

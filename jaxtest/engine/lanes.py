@@ -16,7 +16,7 @@ from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxtest import numerics
 from jaxtest.engine import traces
-from jaxtest.fusion import unfused
+from jaxtest.fusion import sum_rows, unfused
 
 CACHED = 2**15  # entries in each of a tile's arrays, on a CPU
 LIGHT = 24  # with no more large arrays than this, cutting a tile out costs more than the cache saves
@@ -32,11 +32,6 @@ class Varying(NamedTuple):
 def spread(value: Any, shape: tuple[int, ...], lanes: int) -> Array:
     """`value` as an array [*shape, lanes]."""
     return jnp.broadcast_to(value.array if isinstance(value, Varying) else jnp.expand_dims(value, -1), (*shape, lanes))
-
-
-def _sum_rows(array: Array) -> Array:
-    """The sum over the last axis but one. XLA's CPU reduction would run its whole operand without vectorising."""
-    return jnp.einsum("a,...al->...l", jnp.ones(array.shape[-2]), array)
 
 
 def _is_lookup(equation: JaxprEqn) -> bool:
@@ -60,7 +55,7 @@ def _apply(lanes: int, on_cpu: bool, equation: JaxprEqn, inputs: list[Any]) -> l
     elif tuned and name in VECTORISED:
         outputs = [VECTORISED[name](*arrays)]
     elif tuned and name == "reduce_sum" and params["axes"] == (arrays[0].ndim - 2,) and arrays[0].size:
-        outputs = [_sum_rows(*arrays)]
+        outputs = [sum_rows(arrays[0], -2)]
     elif name == "broadcast_in_dim":
         dimensions = (*params["broadcast_dimensions"], result.ndim)
         outputs = [jax.lax.broadcast_in_dim(arrays[0], (*result.shape, lanes), dimensions)]

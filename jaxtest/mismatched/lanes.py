@@ -74,10 +74,7 @@ def in_tiles(fits: Fits, eligible: Array, width: int, work: Callable[[Array, Fit
             def tile(index: Array, packed: Fits) -> Fits:
                 first = jnp.minimum(index * width, len(pending) - width)
                 chosen = take(queue, jnp.minimum(first + jnp.arange(width, dtype=jnp.int32), count - 1))
-                done = work(chosen, fits, leave)
-                return jax.tree.map(
-                    lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, -1), packed, done
-                )
+                return with_tile(packed, work(chosen, fits, leave), first)
 
             packed = lax.fori_loop(jnp.int32(0), (count + width - 1) // width, tile, jax.tree.map(jnp.zeros_like, fits))
             return jax.tree.map(lambda new, old: jnp.where(pending, take(new, place), old), packed, fits)
@@ -85,6 +82,11 @@ def in_tiles(fits: Fits, eligible: Array, width: int, work: Callable[[Array, Fit
         return lax.cond(count > 0, run, lambda: fits)
 
     return lax.fori_loop(0, 2, sweep, fits)
+
+
+def with_tile(fits: Fits, tile: Fits, first: Array) -> Fits:
+    """`fits` with `tile` written over its lanes from `first` on."""
+    return jax.tree.map(lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, first, -1), fits, tile)
 
 
 def take(array: Array, lanes: Array) -> Array:

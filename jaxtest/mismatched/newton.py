@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxtest.fusion import sum_rows
 from jaxtest.numerics import log1p
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ def _update(
         # A long step races to a minimum at infinity, but overshoots in other directions. A plain step mends that.
         length = jnp.minimum(search(direction), jnp.where(state.was_long, 1, jnp.inf))
         return length * direction, NewtonState(value, length * direction, length > 1)
-    decrement = jnp.maximum(-(gradient * direction).sum(axis=0), 1e-30)
+    decrement = jnp.maximum(-sum_rows(gradient * direction), 1e-30)
     excess = decrement / (1 + jnp.sqrt(decrement))
     step = jnp.where(jnp.isfinite(decrement), log1p(excess) / excess * direction, 0)
     rose = ~(value <= state.value + 1e-9 * jnp.abs(state.value))

@@ -11,8 +11,9 @@ from jax import Array
 
 from jaxtest.mismatched.basis import Basis, basis_of
 from jaxtest.mismatched.careful import fit_carefully, tilted
+from jaxtest.mismatched.family import is_affordable
 from jaxtest.mismatched.lanes import Fits, take
-from jaxtest.mismatched.quick import fit_quickly, is_affordable
+from jaxtest.mismatched.quick import fit_quickly
 from jaxtest.mismatched.status import Status
 
 

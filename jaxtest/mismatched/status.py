@@ -5,6 +5,7 @@ import enum
 import jax.numpy as jnp
 from jax import Array
 
+from jaxtest.fusion import sum_rows
 from jaxtest.mismatched.basis import EPSILON
 
 # Far enough under the engine's tolerance for ties that types with equal values stay tied.
@@ -41,4 +42,4 @@ def is_resolved(value: Array, r: Array, misfit: Array | float) -> Array:
     Rounding moves f = r · features at each symbol, and the value by that times q - w. It matters only if the data
     sit in a small corner of the alphabet, where smooth features look alike and r has to be huge.
     """
-    return EPSILON / 4 * (jnp.ones(len(r)) @ jnp.abs(r)) * misfit <= RESOLUTION * jnp.abs(value) + 1e-13
+    return EPSILON / 4 * sum_rows(jnp.abs(r)) * misfit <= RESOLUTION * jnp.abs(value) + 1e-13

@@ -39,8 +39,9 @@ def _log_parts(a: Array, b: Array, gap: Array) -> tuple[Array, Array, Array]:
     k = (_bits(a) - _bits(b) + (1 << (mantissa - 1))) >> mantissa
     near = lax.bitcast_convert_type(_bits(a) - (k << mantissa), a.dtype)
     v = jnp.where(k == 0, gap, near - b) / (near + b)
-    terms = 10 if mantissa > 23 else 5
-    return k.astype(jnp.int32).astype(a.dtype), v, v * (v * v) * horner(v * v, [2 / (2 * j + 3) for j in range(terms)])
+    terms, square = [2 / (2 * j + 3) for j in range(10 if mantissa > 23 else 5)], v * v
+    even, odd = (horner(square * square, terms[first::2]) for first in (0, 1))  # two short chains run side by side
+    return k.astype(jnp.int32).astype(a.dtype), v, v * square * (even + square * odd)
 
 
 def _is_zero(x: Array) -> Array:

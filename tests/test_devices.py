@@ -25,6 +25,7 @@ REGIMES = {
     "Tables": (P0, 50),
     "Inversion": (P0, 10**9),
     "Sparse": (jt.laws.zipf(2000), 100),
+    "Poisson": (jt.laws.uniform(2000), 10**4),
     "Lopsided": (jt.laws.from_weights([1e6] + [1] * 200), 1000),
 }
 

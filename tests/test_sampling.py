@@ -10,7 +10,7 @@ import pytest
 from scipy import special, stats
 
 import jaxtest as jt
-from jaxtest.sampling import alias, bits, inversion, sampler_for, short, sparse, tables, tree
+from jaxtest.sampling import alias, bits, inversion, poisson, sampler_for, short, sparse, tables, tree
 
 KEY = jax.random.key(0)
 
@@ -19,7 +19,7 @@ def build(kind, p, n):
     splits = tree.splits(p)
     if kind == "inversion":
         return inversion.build(splits, n)
-    return tables.build(splits, n) if kind == "tables" else sparse.build(p, n)
+    return tables.build(splits, n) if kind == "tables" else {"sparse": sparse, "poisson": poisson}[kind].build(p, n)
 
 
 @jax.jit(static_argnames="trials")
@@ -132,7 +132,7 @@ def test_unsure_draws_are_settled_with_their_own_random_number(x64):
     np.testing.assert_array_equal(jax.jit(inversion._settle)(drawn, n, p, states, symbols), expected)
 
 
-@pytest.mark.parametrize("kind", ["tables", "inversion", "sparse"])
+@pytest.mark.parametrize("kind", ["tables", "inversion", "sparse", "poisson"])
 class TestEverySampler:
     @pytest.mark.parametrize("n", [1, 6, 30])
     def test_joint_pmf(self, x64, kind, n):
@@ -160,6 +160,29 @@ class TestEverySampler:
         np.testing.assert_array_equal(draw(sampler, 400_000)[:999], draw(sampler, 999))
 
 
+@pytest.mark.parametrize("n", [2, 30])
+def test_poisson_counts_that_pass_n_are_drawn_again(x64, monkeypatch, n):
+    monkeypatch.setattr(poisson, "DEVIATIONS", 0)
+    TestEverySampler().test_joint_pmf(x64, "poisson", n)
+
+
+def test_poisson_rows_hold_their_pmf():
+    p, n = jt.laws.from_weights([0, *np.geomspace(1e-12, 1, 40)]), 10**6
+    sampler = poisson.build(p, n)
+    for mean, (start, log_width, first) in zip((n - poisson.margin(n)) * p, sampler.layout, strict=True):
+        values = first + np.arange(1 << log_width)
+        assert stats.poisson.cdf(first - 1, mean) + stats.poisson.sf(values[-1], mean) < 2 * tables.TAIL
+        found = table_pmf(sampler.table[start:][: len(values)])
+        assert np.abs(found - stats.poisson.pmf(values, mean)).sum() < (1e-12 if mean < 100 else 3e-9)  # SciPy's error
+
+
+@pytest.mark.parametrize("n", [1, 7, 1000, 10**9])
+def test_the_plausible_range_leaves_out_only_its_tails(n):
+    chance = np.concatenate([[0, 1e-300, 1], np.geomspace(1e-20, 0.5, 200), 1 - np.geomspace(1e-15, 0.5, 50)])
+    least, most = tables.plausible(chance, n)
+    assert np.maximum(stats.binom.cdf(least - 1, n, chance), stats.binom.sf(most, n, chance)).max() < tables.TAIL
+
+
 @pytest.mark.parametrize("common", [1, 9])
 def test_lopsided_laws(x64, common):
     p, n = np.random.default_rng(2).permutation(jt.laws.from_weights([1e4] * common + [0] + [1, 2] * 50)), 500
@@ -177,6 +200,7 @@ def test_each_regime_gets_its_sampler():
         return type(sampler_for(jt.laws.uniform(size), n, trials))
 
     assert kind(5, 50, 10**6) is tables.Tables
+    assert kind(10**4, 10**5, 10**4) is poisson.Poisson
     assert kind(1000, 200, 10**6) is sparse.Sparse
     assert kind(10, 10**9, 10**12) is kind(20, 20_000, 1) is inversion.Inversion
     assert kind(3, 400, 1000) is tables.Tables  # though quantiles would be quicker, once compiled

@@ -36,10 +36,12 @@ def _units(trials: Trials, first: int, stop: int) -> range:
     if trials.on_cpu:
         # Long enough to outweigh looking up the thresholds, but under a second's work and 16 MB of values.
         longest = min(max(2**18, 256 * math.isqrt(stop)), 2**27 // trials.width, 2**21)
-        size = min(longest, max((stop - first) // 16, 2**16 // trials.width))
+        size = min(longest, max((stop - first) // 16, 2**16 // trials.width, trials.block))
+        units = -(-(stop - first) // max(size, trials.block))
+        size = -(-(stop - first) // max(1, units - units % 4 if units > 16 else units))  # so that threads end together
     else:
         size = min(devices.block_size() // 4, 64 * trials.block)
-    return range(first, stop, max(1, -(-size // trials.block)) * trials.block)
+    return range(first, stop, max(1, -(-size // trials.shape[1])) * trials.shape[1])
 
 
 def _pilot(job: Job, trials: Trials, count: int, stage: str, span: tuple[float, float]) -> list[tuple[Any, ...]]:

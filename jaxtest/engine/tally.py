@@ -7,6 +7,8 @@ import numpy as np
 
 from jaxtest.results import Curve, Estimate, Frequency, Moments
 
+PIECE = 2**15  # values that stay in a CPU's cache while they are searched and summed
+
 
 class Tally(NamedTuple):
     """One statistic under one hypothesis. `below` counts the values under each cut; the rest is of finite values."""
@@ -18,19 +20,23 @@ class Tally(NamedTuple):
     extremes: np.ndarray
 
 
-def summarise(values: Any, cuts: Any) -> Tally:
+def summarise(values: Any, cuts: np.ndarray) -> Tally:
     """The tally of sorted `values`, on the host or a device. Sorting first needs no contended counters."""
     xp = values.__array_namespace__()
     start, stop = np.asarray(xp.searchsorted(values, xp.asarray([-np.finfo(float).max, np.inf]))).tolist()
-    below, finite = np.asarray(xp.searchsorted(values, cuts), np.int64), stop - start
-    if not finite:
-        return Tally(below, np.int64(0), np.float64(0), np.float64(0), np.array([np.inf, -np.inf]))
-    centre = values[(start + stop) // 2]  # the median is within a deviation of the mean, so nothing cancels
+    finite, length = stop - start, PIECE if xp is np else len(values)
+    centre = values[(start + stop) // 2] if finite else 0  # within a deviation of the mean, so nothing cancels
+    parts, sums = [], np.zeros(2)
+    ends = [0, *cuts.searchsorted(np.asarray(values[length::length]), "right").tolist(), len(cuts)]
     with np.errstate(over="ignore", invalid="ignore"):
-        shifted = values - centre if finite == len(values) else xp.where(xp.isfinite(values), values - centre, 0)
-        shift, squares = np.float64(shifted.sum()) / finite, np.float64(xp.einsum("i,i", shifted, shifted))
-        extremes = np.array([values[start], values[stop - 1]])
-        squares -= finite * shift**2 if np.isfinite(squares) else 0
+        for index, first in enumerate(range(0, len(values), length)):
+            piece = values[first : first + length]
+            shifted = piece - centre if finite == len(values) else xp.where(xp.isfinite(piece), piece - centre, 0)
+            sums += float(shifted.sum()), float(xp.einsum("i,i", shifted, shifted))
+            parts.append(first + np.asarray(xp.searchsorted(piece, cuts[ends[index] : ends[index + 1]]), np.int64))
+        below, shift = np.concatenate(parts), sums[0] / max(finite, 1)
+        extremes = np.array([values[start], values[stop - 1]] if finite else [np.inf, -np.inf])
+        squares = sums[1] - (finite * shift**2 if np.isfinite(sums[1]) else 0)
         return Tally(below, np.int64(finite), np.float64(centre) + shift, squares, extremes)
 
 

@@ -103,6 +103,16 @@ def _between(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     return np.interp(ranks, knots, values[knots])
 
 
+def _within_clumps(values: np.ndarray, thresholds: np.ndarray, trials: int, spread: float) -> np.ndarray:
+    """More thresholds, where far more of a pilot's `values` lie between two than they should, as on a lattice."""
+    ends = values.searchsorted(thresholds)
+    held, share = np.diff(ends), ends[1:] / max(len(values), 1)
+    wanted = STEP * len(values) * np.sqrt(share * (1 - share) / trials)
+    crowded = np.repeat(held > 2 * wanted + 6, held)
+    below, above = (values.take(ends[0] + np.flatnonzero(crowded) + side, mode="clip") for side in (0, 1))
+    return (below / 2 + above / 2)[cut(above, spread) > below]
+
+
 def _beyond(values: np.ndarray, unseen: float, step: float) -> np.ndarray:
     """Thresholds above the top of a pilot, where the whole run has about `unseen` values for each of the pilot's."""
     top = values[-min(2, len(values))]
@@ -134,7 +144,10 @@ def choose(pilots: tuple[np.ndarray, np.ndarray], trials: int, spread: float) ->
             with np.errstate(over="ignore", invalid="ignore"):
                 found += [_between(values, ranks), _beyond(values, unseen, step), -_beyond(-values[::-1], unseen, step)]
     thresholds = np.unique(np.concatenate(found))
-    return thresholds[~np.isnan(thresholds)]
+    thresholds = thresholds[~np.isnan(thresholds)]
+    if len(pilots[0]) == trials:
+        return thresholds
+    return np.union1d(thresholds, _within_clumps(_finite(pilots[0]), thresholds, trials, spread))
 
 
 def holds_one_value(thresholds: np.ndarray, spread: float) -> np.ndarray:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxtest.sampling import alias, inversion, sparse, tables, tree
+from jaxtest.sampling import alias, inversion, poisson, sparse, tables, tree
 
-Sampler = tables.Tables | sparse.Sparse | sparse.Lopsided | inversion.Inversion
+Sampler = tables.Tables | sparse.Sparse | sparse.Lopsided | poisson.Poisson | inversion.Inversion
 Offer = tuple[float, Callable[[], Sampler]]
 
 # Nanoseconds on one CPU core, roughly. Only their ratios matter.
@@ -28,9 +28,13 @@ def kept_tables(law: bytes, n: int) -> tables.Tables:
     return tables.build(tree.splits(np.frombuffer(law)), n)
 
 
+def _building(entries: int, draws: float) -> float:
+    return entries * TABLE_ENTRY / draws if entries <= alias.LENGTHS[-1] else math.inf
+
+
 def _tables(p: np.ndarray, splits: tree.Splits, n: int, draws: float) -> tuple[float, Callable[[], tables.Tables]]:
     entries = tables.layout(splits, n)[1]
-    cost = (len(p) - 1) * LOOKUP + entries * TABLE_ENTRY / draws if entries <= alias.LENGTHS[-1] else math.inf
+    cost = (len(p) - 1) * LOOKUP + _building(entries, draws)
     return cost, lambda: kept_tables(p.tobytes(), n) if entries <= MOST_KEPT else tables.build(splits, n)
 
 
@@ -50,6 +54,12 @@ def _lopsided(p: np.ndarray, n: int, draws: float) -> Iterator[Offer]:
         yield cost + longest * SYMBOL + 2 * len(p) * EMPTY, build
 
 
+def _poisson(p: np.ndarray, n: int, draws: float) -> Offer:
+    longest = poisson.margin(n) + 3 * math.sqrt(n)
+    cost = len(p) * (LOOKUP + EMPTY) + longest * SYMBOL + _building(poisson.layout(p, n)[1], draws)
+    return cost, functools.partial(poisson.build, p, n)
+
+
 def sampler_for(p: np.ndarray, n: int, trials: int, on_cpu: bool = True) -> Sampler:
     """A sampler for about that many draws of Multinomial(n, p), with its tables built."""
     if SHORT * n <= len(p):
@@ -62,6 +72,7 @@ def sampler_for(p: np.ndarray, n: int, trials: int, on_cpu: bool = True) -> Samp
         (by_symbols, functools.partial(sparse.build, p, n))
         if by_symbols <= computed
         else (computed + COMPILING / draws, lambda: inversion.build(splits, n)),
-        *(_lopsided(p, n, draws) if draws * len(p) >= LONG_RUN else ()),
     ]
+    if draws * len(p) >= LONG_RUN:
+        offers += [*_lopsided(p, n, draws), _poisson(p, n, draws)]
     return min(offers, key=lambda offer: offer[0])[1]()

@@ -25,8 +25,8 @@ class Sparse(NamedTuple):
         log_width = np.int32(len(self.table).bit_length() - 1)
         return alias.draw(self.table, 0, log_width, lambda: bits.word(states, positions[:, None]))
 
-    def draw(self, states: Array) -> Array:
-        """Counts [|A|, lanes] for the trials with these states [lanes]."""
+    def draw(self, states: Array, earlier: Array | None = None) -> Array:
+        """Counts [|A|, lanes] for the trials with these states [lanes], added to any `earlier` ones."""
         size, lanes = len(self.p), len(states)
         rows = -(-size // STEPS)
 
@@ -36,9 +36,8 @@ class Sparse(NamedTuple):
             present = jnp.broadcast_to(positions[:, None] < self.n, cells.shape).astype(jnp.int32)
             return scatter(lax.scatter_add, counts, cells, present)
 
-        return lax.fori_loop(0, -(-jnp.max(self.n) // rows), add, jnp.zeros(size * lanes, jnp.int32)).reshape(
-            size, lanes
-        )
+        counts = jnp.zeros(size * lanes, jnp.int32) if earlier is None else earlier.ravel()
+        return lax.fori_loop(0, -(-jnp.max(self.n) // rows), add, counts).reshape(size, lanes)
 
 
 class Lopsided(NamedTuple):

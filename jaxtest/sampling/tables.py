@@ -1,5 +1,7 @@
 """The sampler for moderate n: each binomial is one lookup, in a table with a row for each plausible count."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -33,16 +35,22 @@ class Layout(NamedTuple):
         return (self.base + (row * self.slope >> SLOPE_BITS)).clip(min=0)
 
 
-def _reach(variance: np.ndarray) -> np.ndarray:
-    """How far from its mean a binomial goes with probability TAIL at most, by Bernstein's inequality."""
-    exponent = -np.log(TAIL)
-    return np.where(variance > 0, exponent / 3 + np.sqrt(exponent**2 / 9 + 2 * exponent * variance), 0)
+def reach(variance: np.ndarray) -> np.ndarray:
+    """How far from its mean a binomial or a Poisson count goes with probability TAIL at most.
+
+    Bernstein's inequality gives one bound. Newton's steps from there fall towards Bennett's, and never past it.
+    """
+    exponent, some = -np.log(TAIL), np.maximum(variance, 1e-300)
+    bound = exponent / 3 + np.sqrt(exponent**2 / 9 + 2 * exponent * some)
+    for _ in range(2):
+        bound = (bound + exponent) / np.log1p(bound / some) - some
+    return np.where(variance > 0, bound, 0)
 
 
 def plausible(chance: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     """The least and greatest values of a binomial, but for tails of TAIL."""
-    reach = _reach(n * chance * (1 - chance + 1e-15))  # rounding may hide a little mass elsewhere
-    return np.maximum(np.floor(n * chance - reach), 0), np.minimum(np.ceil(n * chance + reach), n)
+    far = reach(n * chance * (1 - chance + 1e-15))  # rounding may hide a little mass elsewhere
+    return np.maximum(np.floor(n * chance - far), 0), np.minimum(np.ceil(n * chance + far), n)
 
 
 def layout(splits: tree.Splits, n: int) -> tuple[np.ndarray, int]:
@@ -50,9 +58,9 @@ def layout(splits: tree.Splits, n: int) -> tuple[np.ndarray, int]:
     least, most = plausible(splits.mass / splits.mass[0], n)
     least[:2] = most[:2] = n  # the first split shares all the samples
     mean = most * splits.chance
-    reach = _reach(mean * (1 - splits.chance))
+    far = reach(mean * (1 - splits.chance))
     # A row is centred within 3 of its mean, or starts at 0: whichever of the two is narrower will do.
-    width = np.minimum(2 * reach + 8, np.minimum(mean + reach, most) + 2)
+    width = np.minimum(2 * far + 8, np.minimum(mean + far, most) + 2)
     log_width = np.ceil(np.log2(width))
     entries = (most - least + 1) * 2**log_width
     base, slope = np.floor(least * splits.chance) - 2 ** (log_width - 1), np.rint(splits.chance * 2**SLOPE_BITS)
@@ -60,13 +68,19 @@ def layout(splits: tree.Splits, n: int) -> tuple[np.ndarray, int]:
     return np.column_stack(plan).clip(max=2**31 - 1).astype(np.int32), int(entries.sum())
 
 
-def _binomial_rows(count: np.ndarray, chance: np.ndarray, first: np.ndarray, width: int) -> np.ndarray:
-    """Binomial probabilities [rows, width] of first, first + 1, ..., each row up to a factor."""
-    k = first[:, None] + np.arange(width, dtype=np.float64)
-    k[:, 0] = 1
-    ratios = np.maximum(count[:, None] + 1.0 - k, 0) * (chance / (1 - chance))[:, None] / k
-    ratios[:, 0] = 1e-250  # room to grow towards the mode
-    return np.cumprod(ratios, axis=1, out=ratios)
+def fill(table: np.ndarray, start: np.ndarray, first: np.ndarray, width: int, ratios: Callable[..., Any]) -> None:
+    """Write alias rows at `start` for the values from `first` on. `ratios(rows, k)` is P(k) / P(k - 1) for a slice."""
+    windows, step = np.lib.stride_tricks.sliding_window_view(table, width, writeable=True), max(1, CHUNK // width)
+    for rows in (slice(at, at + step) for at in range(0, len(start), step)):
+        k = first[rows, None] + np.arange(width, dtype=np.float64)
+        k[:, 0] = 1
+        weights = ratios(rows, k)
+        weights[:, 0] = 1e-250  # room to grow towards the mode
+        windows[start[rows]] = alias.build(np.cumprod(weights, axis=1, out=weights)).reshape(-1, width)
+
+
+def _binomial_ratios(count: np.ndarray, chance: np.ndarray, rows: slice, k: np.ndarray) -> np.ndarray:
+    return np.maximum(count[rows, None] + 1.0 - k, 0) * (chance[rows] / (1 - chance[rows]))[:, None] / k
 
 
 class Tables(NamedTuple):
@@ -107,11 +121,6 @@ def build(splits: tree.Splits, n: int) -> Tables:
         width, symbols = 1 << int(log_width), np.flatnonzero(plan.bits == log_width)
         symbol = np.repeat(symbols, heights[symbols])
         row = np.arange(symbol.size) - np.repeat(np.cumsum(heights[symbols]) - heights[symbols], heights[symbols])
-        count, start = plan.least[symbol] + row, plan.start[symbol] + row * width
-        first = Layout(*packed[symbol].T).first_column(row)
-        rows = np.lib.stride_tricks.sliding_window_view(table, width, writeable=True)
-        step = max(1, CHUNK // width)
-        for at in (slice(i, i + step) for i in range(0, symbol.size, step)):
-            weights = _binomial_rows(count[at], splits.chance[symbol[at]], first[at], width)
-            rows[start[at]] = alias.build(weights).reshape(-1, width)
+        ratios = functools.partial(_binomial_ratios, plan.least[symbol] + row, splits.chance[symbol])
+        fill(table, plan.start[symbol] + row * width, Layout(*packed[symbol].T).first_column(row), width, ratios)
     return Tables(packed, table)

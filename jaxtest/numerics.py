@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 
@@ -35,13 +36,18 @@ def _log_parts(a: Array, b: Array, gap: Array) -> tuple[Array, Array, Array]:
     The floats' bit patterns give the power of two nearest to a/b, and the rest is 2 atanh(v) with
     |v| < 0.21. That is one division and no library call, so it vectorises in float64 too.
     """
-    mantissa = jnp.finfo(a.dtype).nmant
-    k = (_bits(a) - _bits(b) + (1 << (mantissa - 1))) >> mantissa
-    near = lax.bitcast_convert_type(_bits(a) - (k << mantissa), a.dtype)
-    v = jnp.where(k == 0, gap, near - b) / (near + b)
+    mantissa, exponent = jnp.finfo(a.dtype).nmant, jnp.finfo(a.dtype).nexp
+    shift = (_bits(a) - _bits(b) + (1 << (mantissa - 1))) & -(1 << mantissa)
+    near = lax.bitcast_convert_type(_bits(a) - shift, a.dtype)
+    v = jnp.where(shift == 0, gap, near - b) / (near + b)
+    # k is written into the low bits of a float, since converting 64-bit integers is slow without AVX-512.
+    offset = jnp.asarray(2.0**mantissa + 2**exponent, a.dtype)
+    k = lax.bitcast_convert_type(
+        lax.shift_right_logical(shift, np.array(mantissa, shift.dtype)) ^ _bits(offset), a.dtype
+    )
     terms, square = [2 / (2 * j + 3) for j in range(10 if mantissa > 23 else 5)], v * v
     even, odd = (horner(square * square, terms[first::2]) for first in (0, 1))  # two short chains run side by side
-    return k.astype(jnp.int32).astype(a.dtype), v, v * square * (even + square * odd)
+    return k - offset, v, v * square * (even + square * odd)
 
 
 def _is_zero(x: Array) -> Array:

@@ -1,7 +1,9 @@
 """Several devices, and GPUs: what can be checked without one, and what needs one."""
 
+import collections
 import functools
 import os
+import re
 import subprocess
 import sys
 
@@ -11,7 +13,8 @@ import pytest
 from scipy import stats
 
 import jaxtest as jt
-from jaxtest.engine import devices, prepare, tabulation, trials
+from jaxtest.engine import blocks, devices, prepare, tabulation
+from jaxtest.planning import tables
 from jaxtest.sampling import sampler_for
 
 P0, P1 = jt.laws.zipf(5), jt.laws.uniform(5)
@@ -50,20 +53,20 @@ def test_samplers_lower_for_cuda(as_if_on_a_gpu, kind):
     p, n = REGIMES[kind]
     sampler = sampler_for(p, n, 10**9, on_cpu=False)
     assert type(sampler).__name__ == kind
-    assert lower_for_cuda(trials.draw_counts, sampler, np.uint64(1), 0, shape=(2, 64)).shape == (2, len(p), 64)
+    assert lower_for_cuda(blocks.draw_counts, sampler, np.uint64(1), 0, shape=(2, 64)).shape == (2, len(p), 64)
 
 
 def test_statistics_lower_for_cuda(as_if_on_a_gpu):
     for bound in prepare(jt.Problem(P0, P1, 9, 9), RULES).values():
         counts = dict.fromkeys(bound.samples, np.ones((1, 5, 64), np.int32))
-        assert lower_for_cuda(trials.score_counts, bound, counts).shape == (64,)
+        assert lower_for_cuda(blocks.score_counts, bound, counts).shape == (64,)
 
 
 def test_tabulated_statistics_lower_for_cuda(as_if_on_a_gpu):
     plain = prepare(jt.Problem(P0, P1, 9, 9), {"g": jt.stats.gutman})["g"]
     bound = tabulation.tabulated(plain, dict.fromkeys(plain.samples, (P0, 9)), 10**6)
     counts = dict.fromkeys(bound.samples, np.ones((1, 5, 64), np.int32))
-    assert lower_for_cuda(trials.score_counts, bound, counts).shape == (64,)
+    assert lower_for_cuda(blocks.score_counts, bound, counts).shape == (64,)
     row, build = np.ones(5, np.int32), jax.jit(tabulation._entries.__wrapped__, static_argnums=(0, 1, 2))
     arguments = plain.program, 2, 0, ([], list(row[:2])), tabulation._Window(row, [row] * 2, [row] * 2), row, 0
     assert jax.export.export(build, platforms=["cuda"])(*arguments).out_avals[0].shape == (5,)
@@ -71,9 +74,27 @@ def test_tabulated_statistics_lower_for_cuda(as_if_on_a_gpu):
 
 def test_the_short_form_lowers_for_cuda(as_if_on_a_gpu):
     p, n = REGIMES["Sparse"]
-    symbols = lower_for_cuda(trials.draw_symbols, sampler_for(p, n, 1), np.uint64(1), 0, shape=(1, 64), length=128)
+    symbols = lower_for_cuda(blocks.draw_symbols, sampler_for(p, n, 1), np.uint64(1), 0, shape=(1, 64), length=128)
     bound = prepare(jt.Problem(p, p, n), {"h": jt.stats.hoeffding})["h"].shortened(128)
-    assert lower_for_cuda(trials.score_symbols, bound, {"x": symbols}, {"p0": p}, size=len(p)).shape == (64,)
+    assert lower_for_cuda(blocks.score_symbols, bound, {"x": symbols}, {"p0": p}, size=len(p)).shape == (64,)
+
+
+def test_the_weights_of_tables_lower_for_cuda(as_if_on_a_gpu):
+    exported = jax.export.export(jax.jit(tables._log_weights.__wrapped__), platforms=["cuda"])
+    assert exported(np.ones((2, 5)), np.ones((2, 5, 64), np.int32)).out_avals[0].shape == (64,)
+
+
+@pytest.mark.parametrize("kind", REGIMES)
+def test_no_fused_loop_holds_both_spellings_of_a_slice(kind):
+    # XLA's code generator confuses "dynamic_slice.7" with "dynamic-slice.7", if each has several users.
+    with devices.settings():
+        sampler = sampler_for(*REGIMES[kind], 10**9)
+        text = blocks.draw_counts.lower(sampler, np.uint64(1), np.arange(64)[None], 1, (1, 64)).compile().as_text()
+    loops = re.findall(r"^%fused.*?^}", text, re.DOTALL | re.MULTILINE)
+    assert loops
+    for loop in loops:
+        uses = collections.Counter(re.findall(r"%(dynamic.slice)([.\d]*)[,)]", loop))
+        assert len({name for (name, _), count in uses.items() if count > 1}) < 2
 
 
 def test_the_accelerator_path_agrees_with_the_cpu_path(request):

@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import jaxtest as jt
-from jaxtest.engine import prepare, trials
+from jaxtest.engine import blocks, prepare, trials
 
 P0, P1 = np.array([0.55, 0.3, 0.15]), np.array([0.25, 0.3, 0.45])
 SMALL = jt.Problem(P0, P1, 9, (7, 4))
@@ -273,7 +273,7 @@ def test_users_statistics_are_batched_faithfully(x64, statistic):
     (bound,) = prepare(SMALL, {"rule": statistic}).values()
     x, laws = np.tile(types(9), (300, 1)), [jnp.asarray(getattr(SMALL, law)) for law in bound.source.laws]
     expected = jax.jit(jax.vmap(lambda row: statistic(row, *laws)))(x.astype(bound.program.dtype))
-    np.testing.assert_allclose(trials.score_counts(bound, {"x": x.T[None]}, 1), expected, rtol=1e-13)
+    np.testing.assert_allclose(blocks.score_counts(bound, {"x": x.T[None]}, 1), expected, rtol=1e-13)
 
 
 def test_a_changed_global_is_noticed():

@@ -81,6 +81,10 @@ class Bound:
         """The same statistic for the short form, where the laws too differ from trial to trial."""
         return _trace(self.source, self.samples + self.source.laws, rows, {})
 
+    def replaced(self, function: Statistic) -> "Bound":
+        """Another function of the same samples, and of no laws."""
+        return _trace(Source(self.name, function, ()), self.samples, self.program.shape[0], {})
+
     def score(self, counts: Mapping[str, Array]) -> Array:
         """The statistic, as float64 [lanes], of counts [|A|, lanes]."""
         program, on_cpu = self.program, devices.on_cpu()

@@ -1,5 +1,6 @@
 """Plain simulation: a pilot chooses the thresholds, and the rest of the trials stream through a tally."""
 
+import functools
 import math
 from dataclasses import KW_ONLY, dataclass
 from statistics import NormalDist
@@ -9,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxtest.checks import MAX_TRIALS, as_count, as_probability
-from jaxtest.engine import devices, tally, thresholds
+from jaxtest.engine import devices, repeats, tally, thresholds
 from jaxtest.engine.binding import Bound
 from jaxtest.engine.job import Job
 from jaxtest.engine.trials import Trials, short_rows
@@ -36,12 +37,17 @@ def _units(trials: Trials, first: int, stop: int) -> range:
     if trials.on_cpu:
         # Long enough to outweigh looking up the thresholds, but under a second's work and 16 MB of values.
         longest = min(max(2**18, 256 * math.isqrt(stop)), 2**27 // trials.width, 2**21)
-        size = min(longest, max((stop - first) // 16, 2**16 // trials.width, trials.block))
-        units = -(-(stop - first) // max(size, trials.block))
+        size = max(min(longest, max((stop - first) // 16, 2**16 // trials.width)), trials.block)
+        units = -(-(stop - first) // size)
         size = -(-(stop - first) // max(1, units - units % 4 if units > 16 else units))  # so that threads end together
     else:
         size = min(devices.block_size() // 4, 64 * trials.block)
-    return range(first, stop, max(1, -(-size // trials.shape[1])) * trials.shape[1])
+    return range(first, stop, max(1, -(-size // trials.grain)) * trials.grain)
+
+
+def _unit(units: range, index: int) -> range:
+    """The trials in one of the `units`."""
+    return range(units[index], min(units[index] + units.step, units.stop))
 
 
 def _pilot(job: Job, trials: Trials, count: int, stage: str, span: tuple[float, float]) -> list[tuple[Any, ...]]:
@@ -49,7 +55,7 @@ def _pilot(job: Job, trials: Trials, count: int, stage: str, span: tuple[float, 
     units = _units(trials, 0, count)
 
     def work(unit: int) -> list[Any]:
-        return jax.device_get(list(trials.scores(units[unit], min(units.step, count - units[unit])).values()))
+        return jax.device_get(list(trials.scores(_unit(units, unit), ordered=False).values()))
 
     def join(a: list[Any], b: list[Any]) -> list[Any]:
         return jax.tree.map(np.append, a, b)
@@ -61,8 +67,8 @@ def _pilot(job: Job, trials: Trials, count: int, stage: str, span: tuple[float, 
 def _grid(pilots: tuple[Any, ...], count: int, asked: np.ndarray | None) -> Grid:
     spread = thresholds.spread_of(*pilots)
     chosen = thresholds.choose(pilots, count, spread)
-    repeats = max(np.count_nonzero(np.isfinite(values[1:]) & (values[1:] == values[:-1])) for values in pilots)
-    blind = 16 * count / len(pilots[0]) * min(1, 10 * repeats / len(pilots[0]))
+    repeated = max(np.count_nonzero(np.isfinite(values[1:]) & (values[1:] == values[:-1])) for values in pilots)
+    blind = 16 * count / len(pilots[0]) * min(1, 10 * repeated / len(pilots[0]))
     return Grid(chosen if asked is None else np.union1d(chosen, asked), spread, blind)
 
 
@@ -74,21 +80,25 @@ def _tallies(
 
     def summarise(values: Any, at: np.ndarray) -> tally.Tally:
         if isinstance(values, np.ndarray):
-            values.sort()
             return tally.summarise(values, at)
         padded = np.pad(at, (0, (1 << len(at).bit_length()) - len(at)), mode="edge")  # few shapes to compile
-        found = tally.summarise(values.sort(stable=False), padded)
+        found = tally.summarise(values, padded)
         return found._replace(below=found.below[: len(at)])
 
     def work(unit: int) -> list[Any]:
-        scores = trials.scores(units[unit], min(units.step, count - units[unit])).values()
+        scores = trials.scores(_unit(units, unit), ordered=True).values()
         return [tuple(summarise(values, at) for values in pair) for pair, at in zip(scores, cuts, strict=True)]
 
     def merge(a: list[Any], b: list[Any]) -> list[Any]:
         return [tuple(map(tally.merge, *pairs)) for pairs in zip(a, b, strict=True)]
 
     start = [tuple(tally.summarise(values, at) for values in pair) for pair, at in zip(pilots, cuts, strict=True)]
-    return job.fold(stage, len(units), work, merge, start, span)
+    if not isinstance(trials, repeats.FewTypes) or not units:
+        return job.fold(stage, len(units), work, merge, start, span)
+    add = functools.partial(jax.tree.map, np.add)
+    hits = job.fold(stage, len(units), lambda unit: trials.hits(_unit(units, unit)), add, trials.no_hits(), span)
+    pairs = zip(trials.values(hits), cuts, strict=True)
+    return merge(start, [[tally.of_repeats(*each, at) for each in pair] for pair, at in pairs])
 
 
 def _refined(grid: Grid, pair: Pair, count: int) -> Grid | None:
@@ -166,12 +176,13 @@ class MonteCarlo:
         return math.ceil(min(most, self.trials))
 
     def _simulate(self, job: Job, count: int, label: str, share: float) -> dict[str, Result]:
-        groups: dict[int | None, dict[str, Bound]] = {}
+        groups: dict[tuple[int | None, type[Trials]], dict[str, Bound]] = {}
         for name, bound in job.statistics.items():
-            groups.setdefault(short_rows(job.problem, bound), {})[name] = bound
+            rows = short_rows(job.problem, bound)
+            groups.setdefault((rows, repeats.kind_for(job.problem, bound, rows, count)), {})[name] = bound
         results: dict[str, Result] = {}
-        for index, (rows, statistics) in enumerate(groups.items()):
-            trials = Trials(job, statistics, rows, (self.seed, label), count)
+        for index, ((rows, kind), statistics) in enumerate(groups.items()):
+            trials = kind(job, statistics, rows, (self.seed, label), count)
             span = share * index / len(groups), share * (index + 1) / len(groups)
             results |= self._stream(job, trials, count, f"{label}-{index}", span)
         return {name: results[name] for name in job.statistics}

@@ -29,7 +29,7 @@ def summarise(values: Any, cuts: np.ndarray) -> Tally:
     parts, sums = [], np.zeros(2)
     ends = [0, *cuts.searchsorted(np.asarray(values[length::length]), "right").tolist(), len(cuts)]
     with np.errstate(over="ignore", invalid="ignore"):
-        for index, first in enumerate(range(0, len(values), length)):
+        for index, first in enumerate(range(0, max(len(values), 1), length)):
             piece = values[first : first + length]
             shifted = piece - centre if finite == len(values) else xp.where(xp.isfinite(piece), piece - centre, 0)
             sums += float(shifted.sum()), float(xp.einsum("i,i", shifted, shifted))
@@ -38,6 +38,18 @@ def summarise(values: Any, cuts: np.ndarray) -> Tally:
         extremes = np.array([values[start], values[stop - 1]] if finite else [np.inf, -np.inf])
         squares = sums[1] - (finite * shift**2 if np.isfinite(sums[1]) else 0)
         return Tally(below, np.int64(finite), np.float64(centre) + shift, squares, extremes)
+
+
+def of_repeats(values: np.ndarray, repeats: np.ndarray, cuts: np.ndarray) -> Tally:
+    """The tally of sorted `values`, each of which came up that many times."""
+    below, finite = np.append(0, np.cumsum(repeats))[values.searchsorted(cuts)], np.isfinite(values)
+    values, repeats = values[finite], repeats[finite]
+    if not len(values):
+        return summarise(values, cuts)._replace(below=below)
+    with np.errstate(over="ignore", invalid="ignore"):
+        centre = values[repeats.argmax()]  # if all are equal, the mean is then exact
+        mean = centre + (repeats / repeats.sum() * (values - centre)).sum()
+        return Tally(below, repeats.sum(), mean, (repeats * (values - mean) ** 2).sum(), values[[0, -1]])
 
 
 def merge(a: Tally, b: Tally) -> Tally:

@@ -1,21 +1,20 @@
 """Simulated trials: draws blocks of counts and scores every statistic on them."""
 
-import functools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxtest.engine import devices
+from jaxtest.engine import blocks, devices
 from jaxtest.engine.binding import Bound
 from jaxtest.engine.job import Job
 from jaxtest.engine.tabulation import tabulated
 from jaxtest.problem import Problem
-from jaxtest.sampling import Sampler, bits, sampler_for, short, sparse, tables
+from jaxtest.sampling import Sampler, bits, sampler_for, short, tables
 
 # The draws of one trial. The hypotheses share the training data.
 ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1", "train1")}
@@ -23,65 +22,10 @@ ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1",
 ROW_COST = 16  # symbols of a whole type that cost as much as one row of the short form
 
 Scores = dict[str, tuple[Any, ...]]
+Numbers = range | np.ndarray  # of trials
 
 
-def _tiles(work: Callable[[Array], Array], tiles: int, used: int) -> Array:
-    """`work` for the first `used` of a block's tiles, stacked. A tile fits a CPU's cache; a block hides the call."""
-    once = jax.jit(work)  # traced once for both uses
-    if tiles == 1:
-        return once(0)[None]
-    tile = jax.eval_shape(once, used)
-
-    def add(index: Array, block: Array) -> Array:
-        return lax.dynamic_update_index_in_dim(block, once(index), index, 0, allow_negative_indices=False)
-
-    return lax.fori_loop(0, used, add, jnp.zeros((tiles, *tile.shape), tile.dtype))
-
-
-def _drawn(draw: Callable[[Array], Array], stream: Array, first: int, used: int, shape: tuple[int, int]) -> Array:
-    tiles, lanes = shape
-    return _tiles(lambda tile: draw(bits.states(stream, first + tile * lanes, lanes)), tiles, used)
-
-
-def _scored(score: Callable[[Any], Array], samples: Mapping[str, Array], used: int) -> Array:
-    def work(tile: Array) -> Array:
-        return score(jax.tree.map(lambda block: lax.dynamic_index_in_dim(block, tile, keepdims=False), samples))
-
-    return _tiles(work, len(jax.tree.leaves(samples)[0]), used).ravel()
-
-
-@functools.partial(devices.kernel, static_argnames="shape")
-def draw_counts(sampler: Sampler, stream: Array, first: int, used: int, shape: tuple[int, int]) -> Array:
-    """Counts [tiles, |A|, lanes] for the trials from `first` on."""
-    return _drawn(sampler.draw, stream, first, used, shape)
-
-
-@functools.partial(devices.kernel, static_argnames=("shape", "length"))
-def draw_symbols(
-    sampler: sparse.Sparse, stream: Array, first: int, used: int, shape: tuple[int, int], length: int
-) -> Array:
-    """The sequences [tiles, length, lanes] that `draw_counts` would count, padded with |A|."""
-    positions = jnp.arange(length, dtype=jnp.int32)
-    symbols = _drawn(lambda states: sampler.symbols(states, positions), stream, first, used, shape)
-    return jnp.where(positions[:, None] < sampler.n, symbols, len(sampler.p))
-
-
-@devices.kernel
-def score_counts(statistic: Bound, counts: Mapping[str, Array], used: int) -> Array:
-    """The statistic for each trial. It is compiled apart from the samplers, so that each is compiled only once."""
-    return _scored(statistic.score, counts, used)
-
-
-@functools.partial(devices.kernel, static_argnames="size")
-def score_symbols(
-    statistic: Bound, symbols: Mapping[str, Array], laws: Mapping[str, Array], used: int, size: int
-) -> Array:
-    """The statistic for each trial, on the short form of its sequences."""
-    room = devices.block_size() // 8
-    return _scored(lambda tile: statistic.score(short.short_form(tile, laws, size, room)), symbols, used)
-
-
-def _sample(problem: Problem, role: str) -> tuple[np.ndarray, int]:
+def law_and_size(problem: Problem, role: str) -> tuple[np.ndarray, int]:
     """The law and size of one draw."""
     side = int(role[-1])
     return (problem.p0, problem.p1)[side], problem.n if role[0] == "x" else problem.n_train[side]
@@ -89,7 +33,7 @@ def _sample(problem: Problem, role: str) -> tuple[np.ndarray, int]:
 
 def short_rows(problem: Problem, statistic: Bound) -> int | None:
     """The length of the short form, if this statistic can take it and it is much shorter than the alphabet."""
-    rows = sum(short.padded_length(_sample(problem, ROLES[name][0])[1]) for name in statistic.samples)
+    rows = sum(short.padded_length(law_and_size(problem, ROLES[name][0])[1]) for name in statistic.samples)
     if ROW_COST * rows > problem.alphabet_size or not statistic.lumpable:
         return None
     return rows if all(np.count_nonzero(getattr(problem, law)) > rows for law in statistic.source.laws) else None
@@ -106,6 +50,13 @@ def _block_shape(width: int, count: int, on_cpu: bool) -> tuple[int, int]:
     return block // lanes, lanes
 
 
+def _sorted(values: Any) -> Any:
+    if not isinstance(values, np.ndarray):
+        return values.sort(stable=False)
+    values.sort()
+    return values
+
+
 class Trials:
     """The trials of one seed, for statistics that all take whole counts or all take a short form of `rows`."""
 
@@ -119,11 +70,11 @@ class Trials:
         self.shape = _block_shape(self.width, count, self.on_cpu)
         self.block = self.shape[0] * self.shape[1]
 
-        samples = {role: (role[-1], _sample(job.problem, role)[1]) for role in roles}
+        samples = {role: (role[-1], law_and_size(job.problem, role)[1]) for role in roles}
         distinct = list({sample: role for role, sample in samples.items()}.items())
 
         def build(index: int) -> Sampler:
-            return tables.widened(sampler_for(*_sample(job.problem, distinct[index][1]), count, self.on_cpu))
+            return tables.widened(sampler_for(*law_and_size(job.problem, distinct[index][1]), count, self.on_cpu))
 
         def each(units: int, work: Callable[[int], Any]) -> list[Any]:
             return job.map(units, work) if count * self.width > 2**20 else list(map(work, range(units)))
@@ -132,14 +83,20 @@ class Trials:
         by_sample = {sample: sampler for (sample, _), sampler in zip(distinct, built, strict=True)}
         self._samplers = {role: by_sample[sample] for role, sample in samples.items()}
 
-        def quickest(index: int) -> Bound:
-            bound, side = list(self.statistics.values())[index // 2], index % 2
-            drawn = {name: _sample(job.problem, ROLES[name][side]) for name in bound.samples}
-            return bound if rows else tabulated(bound, drawn, count)
-
-        self._scorers = each(2 * len(statistics), quickest)  # under each hypothesis in turn
+        listed = list(self.statistics.values())
+        self._scorers = each(2 * len(listed), lambda index: self._scorer(listed[index // 2], index % 2, count))
         self._placed: dict[Any, Any] = {}
         self._lock = threading.Lock()
+
+    @property
+    def grain(self) -> int:
+        """How many trials fill a tile. A unit of work wastes least if it is a multiple of that."""
+        return self.shape[1]
+
+    def _scorer(self, statistic: Bound, side: int, count: int) -> Bound:
+        """What to run on the counts under one hypothesis."""
+        drawn = {name: law_and_size(self.problem, ROLES[name][side]) for name in statistic.samples}
+        return statistic if self.rows else tabulated(statistic, drawn, count)
 
     def _on_device(self) -> Any:
         """The samplers, statistics and laws, copied to this thread's device only once."""
@@ -155,72 +112,70 @@ class Trials:
                 self._placed[device] = jax.tree.map(place, (self._samplers, self._scorers, laws))
             return self._placed[device]
 
-    def _block(self, first: int, stop: int) -> Scores:
+    def _block(self, trials: Numbers) -> Scores:
         samplers, scorers, laws = self._on_device()
-        used = min(-(-(stop - first) // self.shape[1]), self.shape[0])
-        score: Callable[[Bound, dict[str, Array], int], Array] = score_counts
-        if self.rows:
-            drawn = {
-                role: draw_symbols(
-                    sampler,
-                    self.streams[role],
-                    first,
-                    used,
-                    self.shape,
-                    short.padded_length(_sample(self.problem, role)[1]),
-                )
-                for role, sampler in samplers.items()
-            }
+        used = -(-len(trials) // self.shape[1])
+        which = trials.start if isinstance(trials, range) else np.resize(trials, self.shape)
 
-            def score(bound: Bound, symbols: dict[str, Array], used: int) -> Array:
-                named = {law: laws[law] for law in bound.program.inputs if law in laws}
-                return score_symbols(bound, symbols, named, used, self.problem.alphabet_size)
-        else:
-            drawn = {
-                role: draw_counts(each, self.streams[role], first, used, self.shape) for role, each in samplers.items()
-            }
-        values = [
-            score(bound, {each: drawn[ROLES[each][index % 2]] for each in bound.samples}, used)
-            for index, bound in enumerate(scorers)
-        ]
+        def draw(role: str) -> Array:
+            given = samplers[role], self.streams[role], which, used, self.shape
+            if not self.rows:
+                return blocks.draw_counts(*given)
+            return blocks.draw_symbols(*given, short.padded_length(law_and_size(self.problem, role)[1]))
+
+        def score(bound: Bound, side: int) -> Array:
+            samples = {name: drawn[ROLES[name][side]] for name in bound.samples}
+            if not self.rows:
+                return blocks.score_counts(bound, samples, used)
+            named = {law: laws[law] for law in bound.program.inputs if law in laws}
+            return blocks.score_symbols(bound, samples, named, used, self.problem.alphabet_size)
+
+        drawn = {role: draw(role) for role in samplers}
+        values = [score(bound, index % 2) for index, bound in enumerate(scorers)]
         return {name: tuple(values[2 * index : 2 * index + 2]) for index, name in enumerate(self.statistics)}
 
     def _nan_error(self, name: str, side: int, trial: int) -> ValueError:
         roles = {sample: ROLES[sample][side] for sample in self.whole[name].samples}
         counts = {
-            each: draw_counts(self._samplers[role], self.streams[role], trial, 1, (1, 1))
+            each: blocks.draw_counts(self._samplers[role], self.streams[role], trial, 1, (1, 1))
             for each, role in roles.items()
         }
         return self.whole[name].nan_error({sample: np.ravel(row) for sample, row in counts.items()})
 
-    def scores(self, first: int, count: int) -> Scores:
-        """Each statistic's values [count] under both hypotheses: in NumPy on a CPU, else on the device."""
-        scores = self._gathered(first, count) if self.on_cpu else self._joined(first, count)
+    def scores(self, trials: range, *, ordered: bool) -> Scores:
+        """Each statistic's values under both hypotheses, sorted if `ordered`: in NumPy on a CPU, else on the device."""
+        scores = self._gathered(trials) if self.on_cpu else self._joined(trials)
+        if ordered:
+            scores = {name: tuple(map(_sorted, pair)) for name, pair in scores.items()}
+            if not any(np.isnan(values[-1]) for pair in scores.values() for values in pair):
+                return scores
+            return self.scores(trials, ordered=False)  # which finds the trial that gave NaN
         for name, pair in scores.items():
             for side, values in enumerate(pair):
                 if np.isnan(values.max()):
-                    raise self._nan_error(name, side, first + int(np.isnan(values).argmax()))
+                    raise self._nan_error(name, side, trials[int(np.isnan(values).argmax())])
         return scores
 
-    def _blocks(self, first: int, count: int) -> Iterator[Scores]:
+    def _blocks(self, trials: Numbers) -> Iterator[Scores]:
         """Each block, once the next is launched. Launching all would keep all their counts in memory together."""
-        ahead = self._block(first, first + count)
-        for start in range(first + self.block, first + count, self.block):
-            ready, ahead = ahead, self._block(start, first + count)
+        ahead = self._block(trials[: self.block])
+        for start in range(self.block, len(trials), self.block):
+            ready, ahead = ahead, self._block(trials[start : start + self.block])
             yield jax.block_until_ready(ready)
         yield ahead
 
-    def _gathered(self, first: int, count: int) -> Scores:
+    def _gathered(self, trials: Numbers) -> Scores:
+        count = len(trials)
         scores = {name: (np.empty(count), np.empty(count)) for name in self.statistics}
-        for start, block in zip(range(0, count, self.block), self._blocks(first, count), strict=True):
+        for start, block in zip(range(0, count, self.block), self._blocks(trials), strict=True):
             for name, pair in scores.items():
                 for values, part in zip(pair, block[name], strict=True):
                     values[start : start + self.block] = np.asarray(part)[: count - start]
         return scores
 
-    def _joined(self, first: int, count: int) -> Scores:
-        blocks = list(self._blocks(first, count))
+    def _joined(self, trials: Numbers) -> Scores:
+        parts = list(self._blocks(trials))
         return {
-            name: tuple(jnp.concatenate([block[name][side] for block in blocks])[:count] for side in (0, 1))
+            name: tuple(jnp.concatenate([block[name][side] for block in parts])[: len(trials)] for side in (0, 1))
             for name in self.statistics
         }

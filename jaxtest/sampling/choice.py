@@ -17,7 +17,7 @@ LOOKUP, TABLE_ENTRY, SYMBOL, EMPTY = 3.3, 40.0, 4.3, 0.4
 COMPUTED, COMPUTED_SMALL = 10.0, 30.0  # a quantile, and one whose mean is small enough to need the pmf summed
 COMPILING = 1e7  # the share of one run in the seconds that quantiles take to compile
 ACCELERATOR_GAIN = 100  # draws run that much faster there, while tables are still built on the host
-SHORT = 4  # a sample this many times shorter than the alphabet is always drawn as symbols
+SHORT = 16  # a sample this many times shorter than the alphabet is always drawn as symbols, as the short form needs
 LONG_RUN = 2**22  # counts from which it pays to compile a further sampler
 MOST_KEPT = 2**20  # entries in a table that is kept for the next run
 
@@ -51,7 +51,7 @@ def _lopsided(p: np.ndarray, n: int, draws: float) -> Iterator[Offer]:
             return sparse.Lopsided(common, head(), sparse.build(rare / rare.sum() if rare.any() else p, 0))
 
         longest = mean + 4 * math.sqrt(mean) + 1  # every lane waits for the one with the most
-        yield cost + longest * SYMBOL + 2 * len(p) * EMPTY, build
+        yield cost + longest * SYMBOL + len(p) * EMPTY * (2 - p.max() ** n), build
 
 
 def _poisson(p: np.ndarray, n: int, draws: float) -> Offer:

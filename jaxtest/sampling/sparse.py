@@ -25,10 +25,10 @@ class Sparse(NamedTuple):
         log_width = np.int32(len(self.table).bit_length() - 1)
         return alias.draw(self.table, 0, log_width, lambda: bits.word(states, positions[:, None]))
 
-    def draw(self, states: Array, earlier: Array | None = None) -> Array:
+    def draw(self, states: Array, earlier: Array | None = None, steps: int = STEPS) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes], added to any `earlier` ones."""
         size, lanes = len(self.p), len(states)
-        rows = -(-size // STEPS)
+        rows = -(-size // steps)
 
         def add(step: Array, counts: Array) -> Array:
             positions = step * rows + jnp.arange(rows, dtype=jnp.int32)
@@ -38,6 +38,15 @@ class Sparse(NamedTuple):
 
         counts = jnp.zeros(size * lanes, jnp.int32) if earlier is None else earlier.ravel()
         return lax.fori_loop(0, -(-jnp.max(self.n) // rows), add, counts).reshape(size, lanes)
+
+    def is_plain(self, states: Array) -> Array:
+        """Whether each trial's symbols are all the likeliest one."""
+
+        def check(position: Array, plain: Array) -> Array:
+            return plain & (self.symbols(states, position[None])[0] == likeliest)
+
+        likeliest = jnp.argmax(self.p).astype(jnp.int32)
+        return lax.fori_loop(jnp.int32(0), self.n, check, jnp.ones(len(states), bool))
 
 
 class Lopsided(NamedTuple):
@@ -53,7 +62,15 @@ class Lopsided(NamedTuple):
     def draw(self, states: Array) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
         head = self.head.draw(bits.word(states, -1))
-        return self.rare._replace(n=head[0]).draw(states).at[self.common].set(head[1:], unique_indices=True)
+        lanes = len(states)
+        cells = self.common[:, None] * lanes + jnp.arange(lanes, dtype=jnp.int32)
+        counts = scatter(lax.scatter_add, jnp.zeros(len(self.rare.p) * lanes, jnp.int32), cells, head[1:])
+        return self.rare._replace(n=head[0]).draw(states, counts, 16 * STEPS)  # short steps, since few are rare
+
+    def is_plain(self, states: Array) -> Array:
+        """Whether each trial's symbols are all the likeliest one."""
+        head = self.head.draw(bits.word(states, -1))
+        return head[1] == head.sum(axis=0, dtype=jnp.int32)
 
 
 def build(p: np.ndarray, n: int) -> Sparse:

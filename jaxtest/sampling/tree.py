@@ -50,6 +50,12 @@ def descend(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable
     ]
     schedule = jnp.array([(0, 0, 0), *steps], jnp.int32)
 
+    padded = [jnp.pad(array, ((0, -size % group), (0, 0))) for array in (flip, settings)]
+
+    def rows_from(array: Array, first: Array) -> Array:
+        # Not a gather: XLA would make that a "dynamic-slice", and can then mistake it for JAX's "dynamic_slice".
+        return lax.dynamic_slice_in_dim(array, first, group, allow_negative_indices=False)
+
     def written(index: Any, counts: Array, shared: Array, taken: Array) -> Array:
         parent, child, _ = schedule[index]
         counts = lax.dynamic_update_slice_in_dim(counts, shared - taken, parent, 0, allow_negative_indices=False)
@@ -58,9 +64,9 @@ def descend(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable
     def step(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         # A step's draws are written by the next. Otherwise XLA would work them out again for each of the two writes.
         counts, (parent, child, end) = written(index, *carry), schedule[index + 1]
-        shared = lax.dynamic_slice_in_dim(counts, parent, group, allow_negative_indices=False)
+        shared = rows_from(counts, parent)
         symbols = child + jnp.arange(group, dtype=jnp.int32)[:, None]
-        flipped, rows = (array.at[symbols[:, 0]].get(mode="clip") for array in (flip, settings))
+        flipped, rows = (rows_from(array, child) for array in padded)
         drawn = binomial(shared, symbols, rows)
         return counts, shared, jnp.where(symbols < end, jnp.where(flipped, shared - drawn, drawn), 0)
 

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import hashlib
+import math
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -78,9 +79,9 @@ class Job:
         found = dict(self.checkpoint.load() or {}) if self.checkpoint else {}
         return found if found.get("job") == digest else {"job": np.asarray(digest)}
 
-    def map(self, units: int, work: Callable[[int], T]) -> list[T]:
-        """[work(0), work(1), ...], on all cores or devices."""
-        return list(_in_order(range(units), work))
+    def map(self, units: int, work: Callable[[int], T], size: float = math.inf) -> list[T]:
+        """[work(0), work(1), ...], on all cores or devices unless each one's `size` is too small to repay threads."""
+        return list(_in_order(range(units), work) if size > 2**17 else map(work, range(units)))
 
     def fold(
         self,

@@ -61,7 +61,8 @@ def _pilot(job: Job, trials: Trials, count: int, stage: str, span: tuple[float, 
         return jax.tree.map(np.append, a, b)
 
     pairs = job.fold(stage, len(units), work, join, [(np.empty(0), np.empty(0))] * len(trials.statistics), span)
-    return [tuple(map(np.sort, pair)) for pair in pairs]
+    each = job.map(2 * len(pairs), lambda index: np.sort(pairs[index // 2][index % 2]), count)
+    return list(zip(each[::2], each[1::2], strict=True))
 
 
 def _grid(pilots: tuple[Any, ...], count: int, asked: np.ndarray | None) -> Grid:

@@ -1,7 +1,8 @@
 """Simulated trials: draws blocks of counts and scores every statistic on them."""
 
+import functools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -76,9 +77,7 @@ class Trials:
         def build(index: int) -> Sampler:
             return tables.widened(sampler_for(*law_and_size(job.problem, distinct[index][1]), count, self.on_cpu))
 
-        def each(units: int, work: Callable[[int], Any]) -> list[Any]:
-            return job.map(units, work) if count * self.width > 2**20 else list(map(work, range(units)))
-
+        each = functools.partial(job.map, size=count * self.width / 8)  # tables are a small part of the work
         built = each(len(distinct), build)
         by_sample = {sample: sampler for (sample, _), sampler in zip(distinct, built, strict=True)}
         self._samplers = {role: by_sample[sample] for role, sample in samples.items()}

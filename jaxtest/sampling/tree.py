@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxtest.fusion import unfused
+
 
 class Splits(NamedTuple):
     """For each symbol k ≥ 1, the mass that it and its parent share, and the smaller side's part of it.
@@ -72,6 +74,7 @@ def descend(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable
 
     counts = jnp.zeros((size + -size % group, lanes), jnp.int32)
     first = counts[:group].at[0].set(jnp.asarray(n).astype(jnp.int32))
-    # XLA unrolls a loop that it knows runs once, and then fuses it into scalar code four times slower.
-    length = jnp.where(first[0, 0] >= 0, 1, 0) if len(steps) == 1 else len(steps)
-    return written(len(steps), *lax.fori_loop(0, length, step, (counts, first, first)))[:size]
+    if size == 2:  # XLA would unroll a loop of one step, and then fuse it into scalar code four times slower
+        drawn = unfused(first, lambda: binomial(first, jnp.ones((1, 1), jnp.int32), settings[1:]))
+        return jnp.where(flip[1:] == jnp.array([[True], [False]]), drawn, first - drawn)
+    return written(len(steps), *lax.fori_loop(0, len(steps), step, (counts, first, first)))[:size]

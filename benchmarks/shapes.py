@@ -4,10 +4,12 @@ from benchmarks.comparison import LAWS, RANDOM, Row, compare, with_mean
 
 SHAPES = [
     ("hoeffding", 2, 10, "random"),
+    ("hoeffding", 2, 10**9, "flat"),
     ("gutman", 2, 10**9, "random"),
     ("hoeffding", 10, 10**6, "random"),
     ("gutman", 10, 10**9, "Zipf"),
     ("hoeffding", 20, 200, "degenerate"),
+    ("hoeffding", 300, 30, "degenerate"),
     ("gutman", 1000, 10**4, "degenerate"),
     ("hoeffding", 1000, 200, "random"),
     ("gutman", 1000, 3000, "flat"),
@@ -15,6 +17,7 @@ SHAPES = [
     ("gutman", 10**4, 10**5, "Zipf"),
     ("hoeffding", 10**5, 100, "Zipf"),
     ("hoeffding", 10**5, 10**5, "flat"),
+    ("gutman", 10**5, 5 * 10**5, "flat"),
     ("hoeffding", 10**5, 10**9, "Zipf"),
 ]
 

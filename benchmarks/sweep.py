@@ -87,7 +87,7 @@ def jaxtest_run(folder, sweep, out, *options):
 
 def start_up(folder, quick):
     yield "jaxtest --help", min(seconds(folder, "-m", "jaxtest", "--help") for _ in range(3)), None
-    for cache in ("cold", "warm"):
+    for cache in () if quick else ("cold", "warm"):
         yield f"the quickstart with figures, {cache}", jaxtest_run(folder, QUICKSTART, cache), None
 
 

@@ -55,4 +55,8 @@ def dirichlet(size: int, concentration: float = 1.0, seed: int | Sequence[int] =
     """A random law [size], with density ∝ Π p(k)^(concentration - 1): Dirichlet's, and uniform on the simplex at 1."""
     if not 0 < concentration < np.inf:
         raise ValueError(f"concentration must be positive and finite, not {concentration}")
-    return from_weights(np.random.default_rng(seed).dirichlet(np.full(_symbols(size).size, concentration)))
+    try:
+        generator = np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ValueError(f"seed must be a non-negative integer or a list of them, not {seed!r:.80}") from None
+    return from_weights(generator.dirichlet(np.full(_symbols(size).size, concentration)))

@@ -58,8 +58,8 @@ def test_samplers_lower_for_cuda(as_if_on_a_gpu, kind):
 
 def test_statistics_lower_for_cuda(as_if_on_a_gpu):
     for bound in prepare(jt.Problem(P0, P1, 9, 9), RULES).values():
-        counts = dict.fromkeys(bound.samples, np.ones((1, 5, 64), np.int32))
-        assert lower_for_cuda(blocks.score_counts, bound, counts).shape == (64,)
+        counts = dict.fromkeys(bound.samples, np.ones((1, 5, 1024), np.int32))
+        assert lower_for_cuda(blocks.score_counts, bound, counts).shape == (1024,)
 
 
 def test_tabulated_statistics_lower_for_cuda(as_if_on_a_gpu):

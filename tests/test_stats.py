@@ -268,6 +268,8 @@ def test_any_array_will_do(convert):
         (lambda: jt.count_symbols([0, -1], 3), "symbol -1 is outside the alphabet"),
         (lambda: jt.count_symbols([0.4, 0.6], 3), "symbol 0.4 is outside the alphabet"),
         (lambda: jt.laws.uniform(10**7), "the limit is"),
+        (lambda: jt.laws.dirichlet(3, seed=jax.random.key(0)), "seed must be a non-negative integer"),
+        (lambda: jt.laws.dirichlet(3, seed=-1), "seed must be a non-negative integer"),
         (lambda: jt.laws.from_weights([0, 0]), "not all be 0"),
     ],
 )

@@ -38,8 +38,10 @@ def _log_parts(a: Array, b: Array, gap: Array) -> tuple[Array, Array, Array]:
     """
     mantissa, exponent = jnp.finfo(a.dtype).nmant, jnp.finfo(a.dtype).nexp
     shift = (_bits(a) - _bits(b) + (1 << (mantissa - 1))) & -(1 << mantissa)
-    near = lax.bitcast_convert_type(_bits(a) - shift, a.dtype)
-    v = jnp.where(shift == 0, gap, near - b) / (near + b)
+    # Both are brought near 1, since the difference of two tiny floats would be flushed to 0.
+    lift = jnp.where(shift == 0, 0, _bits(jnp.ones((), a.dtype)) - (_bits(b) & -(1 << mantissa)))
+    a, b = (lax.bitcast_convert_type(bits + lift, a.dtype) for bits in (_bits(a) - shift, _bits(b)))
+    v = jnp.where(shift == 0, gap, a - b) / (a + b)
     # k is written into the low bits of a float, since converting 64-bit integers is slow without AVX-512.
     offset = jnp.asarray(2.0**mantissa + 2**exponent, a.dtype)
     k = lax.bitcast_convert_type(

@@ -305,3 +305,12 @@ def test_labels_in_another_order_are_refused(function):
 def test_value_counts_in_another_order_are_refused():
     with pytest.raises(ValueError, match="x and train0 are labelled differently"):
         jt.stats.gutman(*(pd.Series(list(sample)).value_counts() for sample in ("aaab", "bbba")))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_probability_near_the_smallest_float_keeps_its_digits(dtype):
+    rare = np.finfo(dtype).tiny * np.geomspace(1, 1e4, 200, dtype=dtype)
+    q = np.stack([np.ones_like(rare), rare], axis=-1)
+    with jax.enable_x64(dtype is np.float64):
+        found = jt.kl(np.array([0.5, 0.5], dtype), q)
+    np.testing.assert_allclose(found, np.log(0.5) - np.log(rare.astype(float)) / 2, rtol=8 * np.finfo(dtype).eps)

@@ -281,11 +281,12 @@ def test_threads_do_not_change_a_bit(binned, monkeypatch, most_distinct):
     np.testing.assert_equal(*results)
 
 
-def test_new_laws_and_sizes_compile_nothing(caplog):
-    run(jt.Problem(P0, P1, 5, 4), jt.stats.gutman)
-    with jax.log_compiles():
-        run(jt.Problem(HOLED, P0, 30, 1), jt.stats.gutman)
-    assert "XLA compilation" not in caplog.text
+@pytest.mark.parametrize("statistic", [jt.stats.gutman, jt.stats.likelihood_ratio])
+def test_new_laws_and_sizes_compile_nothing(compiled, statistic):
+    run(jt.Problem(P0, P1, 5, 4), statistic)
+    compiled.clear()
+    run(jt.Problem(HOLED, P0, 30, 1), statistic)
+    assert compiled == []
 
 
 @pytest.mark.parametrize("n", [10, 10**5])

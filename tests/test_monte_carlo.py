@@ -289,16 +289,14 @@ def test_a_changed_global_is_noticed():
     assert run(statistic, count=10).moments[0].mean == 180
 
 
-def test_new_laws_sizes_and_partials_compile_nothing(caplog):
+def test_new_laws_sizes_and_partials_compile_nothing(compiled):
     def once(p, n):
         return run(functools.partial(jt.stats.plugin_ratio, smoothing=0.5), jt.Problem(p, P1, n, n + 3))
 
     once(P0, 20)
-    with jax.log_compiles():
-        once([0.2, 0.2, 0.6], 31)
-        assert "Compiling" not in caplog.text
-        jax.jit(lambda x: x)(1)
-        assert "Compiling" in caplog.text
+    compiled.clear()
+    once([0.2, 0.2, 0.6], 31)
+    assert compiled == []
 
 
 @pytest.mark.parametrize("name", ["hoeffding", "likelihood_ratio", "gutman", "plugin_ratio", "squared_distance"])

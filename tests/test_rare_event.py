@@ -187,11 +187,11 @@ def test_a_seed_fixes_the_result_whatever_the_threads_and_other_statistics(monke
     assert run(problem, jt.stats.hoeffding, dataclasses.replace(method, seed=1)).auc.value != results[0]["auc.value"]
 
 
-def test_new_laws_and_sizes_compile_nothing(caplog):
+def test_new_laws_and_sizes_compile_nothing(compiled):
     run(jt.Problem(P0, P1, 50), jt.stats.hoeffding, jt.RareEvent(5000))
-    with jax.log_compiles():
-        run(jt.Problem(P1, [0.5, 0.5, 0], 10**6), jt.stats.hoeffding, jt.RareEvent(9000, seed=3))
-    assert "XLA compilation" not in caplog.text
+    compiled.clear()
+    run(jt.Problem(P1, [0.5, 0.5, 0], 10**6), jt.stats.hoeffding, jt.RareEvent(9000, seed=3))
+    assert compiled == []
 
 
 def test_the_kernels_lower_for_cuda():

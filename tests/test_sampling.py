@@ -263,11 +263,11 @@ def test_a_float64_law_keeps_its_precision_beside_a_traced_size():
     np.testing.assert_array_equal(jax.vmap(sample)(np.array([10**9]))[0], expected)
 
 
-def test_a_new_law_compiles_nothing(caplog):
+def test_a_new_law_compiles_nothing(compiled):
     jt.sample_counts(KEY, [0.3, 0.3, 0.4], 20, 100)
-    with jax.log_compiles():
-        assert np.asarray(jt.sample_counts(KEY, [0.5, 0.1, 0.4], 30, 100)).sum() == 3000
-    assert "Compiling" not in caplog.text
+    compiled.clear()
+    assert np.asarray(jt.sample_counts(KEY, [0.5, 0.1, 0.4], 30, 100)).sum() == 3000
+    assert compiled == []
 
 
 def test_gradients_pass_by_the_sampler():

@@ -69,14 +69,17 @@ def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
                 yield from equations(inner)
 
 
-def structure(part: Any) -> Hashable:
-    """A key that is equal for two traces only if they compute the same, given the same constants."""
+def _setting(part: Any) -> Hashable:
+    """A key for a parameter of an operation. A trace that holds constants of its own equals only itself."""
     if isinstance(part, tuple):
-        return tuple(map(structure, part))
-    if isinstance(part, ClosedJaxpr) and not part.consts:
-        part = part.jaxpr
-    if not isinstance(part, Jaxpr) or getattr(part, "consts", None):
+        return tuple(map(_setting, part))
+    if not isinstance(part, Jaxpr | ClosedJaxpr) or getattr(part, "consts", None):
         return part
+    return structure(part.jaxpr if isinstance(part, ClosedJaxpr) else part)
+
+
+def structure(jaxpr: Jaxpr) -> Hashable:
+    """A key that is equal for two traces only if they compute the same, given the same constants."""
     numbers: dict[Any, int] = {}
 
     def atoms(found: Sequence[Any]) -> Hashable:
@@ -92,8 +95,8 @@ def structure(part: Any) -> Hashable:
         if equation.primitive.name == "jit":  # JAX keeps these, so identity will do, and is much quicker
             return equation.params["jaxpr"]
         names = [CALLS[equation.primitive.name]] if equation.primitive.name in CALLS else equation.params
-        return tuple(structure(equation.params[name]) for name in names)
+        return tuple(_setting(equation.params[name]) for name in names)
 
-    inputs = atoms([*part.constvars, *part.invars])
-    body = tuple((each.primitive, atoms(each.invars), settings(each), atoms(each.outvars)) for each in part.eqns)
-    return inputs, body, atoms(part.outvars)
+    inputs = atoms([*jaxpr.constvars, *jaxpr.invars])
+    body = tuple((each.primitive, atoms(each.invars), settings(each), atoms(each.outvars)) for each in jaxpr.eqns)
+    return inputs, body, atoms(jaxpr.outvars)

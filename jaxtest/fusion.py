@@ -1,5 +1,6 @@
 """Quick lookups, and steering XLA's fusion on a CPU, where one lookup keeps all of a fused loop from vectorising."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,10 +21,20 @@ def scatter(combine: Callable[..., Array], table: Array, index: Array, values: A
     return combine(table, index.astype(jnp.uint32).reshape(-1, 1), values.ravel(), layout, mode="drop")
 
 
+def product(left: Array, right: Array, axis: int = 0) -> Array:
+    """The sum of products along the last axis of `left` and that `axis` of `right`, with every digit.
+
+    A GPU rounds float32 to ten bits unless told not to. A CPU never does, and if told, may not vectorise.
+    """
+    contract = functools.partial(jnp.tensordot, left, right, (left.ndim - 1, axis))
+    return lax.platform_dependent(
+        cpu=lambda: contract(precision="default"), default=lambda: contract(precision="highest")
+    )
+
+
 def sum_rows(array: Array, axis: int = 0) -> Array:
     """The sum over any axis but the last. XLA's CPU reduction would run its whole operand without vectorising."""
-    ones = jnp.ones(array.shape[axis], array.dtype)
-    return jnp.tensordot(ones, array, (0, axis), precision="highest")
+    return product(jnp.ones(array.shape[axis], array.dtype), array, axis)
 
 
 def unfused(witness: Any, compute: Callable[[], Array]) -> Array:

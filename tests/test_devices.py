@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy import stats
@@ -82,6 +83,37 @@ def test_the_short_form_lowers_for_cuda(as_if_on_a_gpu):
 def test_the_weights_of_tables_lower_for_cuda(as_if_on_a_gpu):
     exported = jax.export.export(jax.jit(tables._log_weights.__wrapped__), platforms=["cuda"])
     assert exported(np.ones((2, 5)), np.ones((2, 5, 64), np.int32)).out_avals[0].shape == (64,)
+
+
+def own_products(x, p0):
+    weights = jnp.outer(p0, p0).astype(jnp.float32)
+    return jax.jit(jnp.dot)(weights @ x.astype(jnp.float32), p0)
+
+
+@pytest.mark.parametrize("rule", [*RULES.values(), own_products], ids=[*RULES, "own"])
+def test_a_statistic_is_the_same_program_for_new_laws(rule):
+    first, second = (prepare(jt.Problem(*laws, 20, 30), {"r": rule})["r"] for laws in [(P0, P1), (P1, P0[::-1])])
+    assert first.program == second.program
+
+
+@pytest.mark.parametrize("rule", [jt.stats.hoeffding, own_products])
+def test_cpu_kernels_avoid_what_xla_does_not_vectorise(rule):
+    with devices.settings(jax.devices("cpu")[0]):
+        bound = tabulation.tabulated(prepare(jt.Problem(P0, P1, 50), {"r": rule})["r"], {"x": (P0, 50)}, 10**7)
+        text = blocks.score_counts.lower(bound, {"x": np.ones((4, 5, 4096), np.int32)}, 4).compile().as_text()
+    assert " dot(" in text
+    assert "operand_precision={highest" not in text
+    assert "xla_cpu_small_call" not in text
+
+
+@pytest.mark.parametrize("rule", [RULES["mismatched"], own_products])
+def test_a_gpu_keeps_every_digit_of_float32_products(as_if_on_a_gpu, rule):
+    bound = prepare(jt.Problem(P0, P1, 50), {"r": rule})["r"]
+    exported = jax.export.export(jax.jit(blocks.score_counts.__wrapped__), platforms=["cuda"])
+    text = exported(bound, {"x": np.ones((1, 5, 4096), np.int32)}, 1).mlir_module()
+    products = re.findall(r"dot_general.*xf32>.*", text)
+    assert products
+    assert all("HIGHEST" in line for line in products)
 
 
 @pytest.mark.parametrize("kind", REGIMES)

@@ -135,7 +135,8 @@ def _trace(source: Source, inputs: tuple[str, ...], size: int, laws: Mapping[str
             return source.function(*arguments.args, **arguments.kwargs)
 
         shapes = [jax.ShapeDtypeStruct((size,), dtype if name in SAMPLES else np.float64) for name in inputs]
-        return np.dtype(dtype), *jax.make_jaxpr(call, return_shape=True)(*shapes)
+        with jax.default_matmul_precision("highest"):  # so that a trace is the same whatever the device
+            return np.dtype(dtype), *jax.make_jaxpr(call, return_shape=True)(*shapes)
 
     try:
         try:

@@ -12,7 +12,11 @@ import numpy as np
 from jaxtest.checks import as_count
 
 # Each host thread runs its own kernel. If XLA also split every loop among the cores, two would be no faster than one.
-CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# And XLA can take a loop over whole tiles for a small one, which it then compiles without vectorising.
+CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,small-while-loop-hoisting",
+}
 
 # glibc hands freed blocks back to the kernel, until it has seen a larger one freed. Faulting each block of counts
 # in again would take a third of the run time.
@@ -63,8 +67,8 @@ def settings(device: Any = None) -> Iterator[None]:
         jax.enable_x64(True),
         jax.numpy_dtype_promotion("standard"),
         jax.numpy_rank_promotion("allow"),
-        jax.default_matmul_precision("highest"),
         contextlib.nullcontext() if device is None else jax.default_device(device),
+        jax.default_matmul_precision("default" if on_cpu() else "highest"),  # as in `fusion.product`
     ):
         yield
 

@@ -20,6 +20,7 @@ from jaxtest.fusion import sum_rows, unfused
 
 CACHED = 2**15  # entries in each of a tile's arrays, on a CPU
 LIGHT = 24  # with no more large arrays than this, cutting a tile out costs more than the cache saves
+HIGHEST = (jax.lax.Precision.HIGHEST,) * 2
 VECTORISED = {"log": numerics.log, "log1p": numerics.log1p}
 
 
@@ -43,6 +44,8 @@ def _is_lookup(equation: JaxprEqn) -> bool:
 
 
 def _apply(lanes: int, on_cpu: bool, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+    if on_cpu and equation.primitive.name == "dot_general" and equation.params["precision"] == HIGHEST:
+        equation = equation.replace(params=equation.params | {"precision": None})  # as in `fusion.product`
     name, params, bind = equation.primitive.name, equation.params, functools.partial(traces.bind, equation)
     axes = [value.array.ndim - 1 if isinstance(value, Varying) else None for value in inputs]
     arrays = [value.array if isinstance(value, Varying) else value for value in inputs]

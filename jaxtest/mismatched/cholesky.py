@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 MOST_UNROLLED = 12  # features; past it, the elimination takes too long to compile
@@ -40,4 +40,4 @@ def solve(factor: Any, vector: Array) -> Array:
         x[k] = (x[k] - sum(factor[i, k] * x[i] for i in range(k))) / factor[k, k]
     for k in reversed(range(d)):
         x[k] = (x[k] - sum(factor[k, j] * x[j] for j in range(k + 1, d))) / factor[k, k]
-    return jnp.stack(x)
+    return jnp.stack(lax.optimization_barrier(x))  # fused into the stack, each row would repeat the elimination

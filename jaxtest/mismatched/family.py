@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxtest.fusion import product
 from jaxtest.mismatched.basis import Basis
 from jaxtest.mismatched.cholesky import MOST_UNROLLED
 from jaxtest.numerics import horner
 
 MOST_PRODUCTS = 2**24  # entries in the table of the features' pairwise products
-
-_product = functools.partial(jnp.matmul, precision="highest")  # a GPU would otherwise round float32 to ten bits
 
 
 def is_affordable(d: int, size: int) -> bool:
@@ -26,7 +25,7 @@ def is_affordable(d: int, size: int) -> bool:
 def combined(rows: Array, coefficients: Array) -> Array:
     """rows.T @ coefficients. XLA's product with a transposed matrix is several times slower on a CPU."""
     if len(rows) > MOST_UNROLLED:
-        return _product(rows.T, coefficients)
+        return product(rows.T, coefficients)
     return functools.reduce(jnp.add, map(jnp.outer, rows, coefficients))
 
 
@@ -60,19 +59,19 @@ class Family(NamedTuple):
         To first order the fit is w = p0 (1 + z). The nearest f to log(1 + z) ≈ z / (1 + z/2) is a step closer.
         """
         z = combined(self.white, target)
-        return _product(self.products[1 : len(target) + 1], z / (1 + jnp.maximum(z, -1) / 2))
+        return product(self.products[1 : len(target) + 1], z / (1 + jnp.maximum(z, -1) / 2))
 
     def moments(self, r: Array) -> tuple[Array, Array, Array]:
         """p0(exp f) - 1, and under w the means and a triangle of second moments."""
         d = len(r)
         # Working with exp(f) - 1, and the moments' change from those of p0, keeps values near 1e-10 accurate.
-        change = _product(self.products, _expm1(combined(self.white, r)))
+        change = product(self.products, _expm1(combined(self.white, r)))
         scale = 1 / (1 + change[0])
         return change[0], change[1 : d + 1] * scale, (change[d + 1 :] + self.at_p0) * scale
 
     def reach(self, step: Array) -> Array:
         """A bound on how much a `step` in r changes any log probability."""
-        return _product(self.ranges.astype(step.dtype), jnp.abs(step))
+        return product(self.ranges.astype(step.dtype), jnp.abs(step))
 
 
 def _expm1(f: Array) -> Array:

@@ -73,10 +73,10 @@ class Walk:
     """What the device needs to step through one sample's types. Sizes and laws are data, so they compile nothing."""
 
     size: Any
-    following: Any  # [|A|]: the next symbol that can occur, cyclically
+    following: Any  # [|A|]: the next symbol that can occur; |A| after the last, and more for one that cannot
     first: Any  # the first symbol that can occur
     laws: Any  # [hypotheses, |A|]: n p for a long sample, else log p
-    factors: Any  # on a shallow walk, √ of a step's ratio of probabilities [hypotheses][lowest symbol, its count]
+    factors: Any  # on a shallow walk, √ of a step's ratio of probabilities [hypotheses][symbol raised, count moved]
     long: bool = dataclasses.field(metadata={"static": True})
 
     def log_probability(self, position: Position) -> Array:
@@ -99,17 +99,17 @@ class Walk:
         """
         counts = position.counts
         symbols = jnp.arange(len(counts), dtype=jnp.int32)[:, None]
-        lowest = jnp.where(counts > 0, symbols, len(counts)).min(axis=0)
-        raised = lookup(self.following, lowest)
-        moved = jnp.where(symbols == lowest, counts, 0).sum(axis=0, dtype=jnp.int32)
-        counts = jnp.where(symbols == lowest, 0, counts) + (symbols == raised) + (symbols == self.first) * (moved - 1)
-        wrapped, above = raised == self.first, moved.astype(float)
-        below = jnp.where(symbols == raised, counts, 0).sum(axis=0, dtype=jnp.int32).astype(float)
+        raised = jnp.where(counts > 0, self.following[:, None], len(counts)).min(axis=0)
+        lowest, wrapped = self.following[:, None] == raised, raised == len(counts)
+        moved = jnp.where(lowest, counts, 0).sum(axis=0, dtype=jnp.int32)
+        counts = jnp.where(lowest, 0, counts) + (symbols == raised) + (symbols == self.first) * (moved - 1 + wrapped)
+        above = moved.astype(float)
+        below = jnp.where(symbols == raised, counts, wrapped).max(axis=0).astype(float)
         if self.factors is None:
             chance: Any = 0 if self.long else position.chance + log_ratio(above, below, above - below)
             chance = jnp.where(live, jnp.where(wrapped, 0, chance), -jnp.inf).astype(float)
         else:
-            at, share = lowest * self.factors[0].shape[1] + moved, live / jnp.where(wrapped, 1, below)
+            at, share = raised * self.factors[0].shape[1] + moved, live / below
             roots = [unfused(moved, functools.partial(lookup, table.ravel(), at)) for table in self.factors]
             chance = [before * root * (root * share) for before, root in zip(position.chance, roots, strict=True)]
         return Position(counts, chance), wrapped
@@ -164,14 +164,15 @@ class _Sample:
         return counts
 
     def walk(self, shallow: bool) -> Walk:
-        following = np.zeros(self.laws.shape[1], np.int32)
-        following[self.support] = np.roll(self.support, -1)
-        long, first, factors = self.size >= LONG, np.asarray(self.support[0], np.int32), None
+        symbols, support = self.laws.shape[1], self.support
+        following = np.full(symbols, symbols + 1, np.int32)
+        following[support] = np.append(support[1:], symbols)
+        long, first, factors = self.size >= LONG, np.asarray(support[0], np.int32), None
         if shallow:
             moved = np.arange(8 ** math.ceil(self.size.bit_length() / 3)).clip(1, self.size)  # few shapes to compile
-            logs = np.where(self.laws > 0, self.logs, 0)[..., None]
-            ways = np.where(following[:, None] == first, 0, np.log(moved))
-            ratios = ways + logs[:, following] - logs[:, [first]] + moved * (logs[:, [first]] - logs)
+            logs, ways = self.logs[:, support, None], np.log(moved) * (support < support[-1])[:, None]
+            ratios = np.zeros((len(logs), symbols + 1, len(moved)))
+            ratios[:, following[support]] = ways + np.roll(logs, -1, 1) - logs[:, :1] + moved * (logs[:, :1] - logs)
             factors = list(np.exp(ratios / 2))
         return Walk(
             np.asarray(float(self.size)), following, first, self.size * self.laws if long else self.logs, factors, long

@@ -76,7 +76,9 @@ class Walk:
     following: Any  # [|A|]: the next symbol that can occur; |A| after the last, and more for one that cannot
     first: Any  # the first symbol that can occur
     laws: Any  # [hypotheses, |A|]: n p for a long sample, else log p
-    factors: Any  # on a shallow walk, √ of a step's ratio of probabilities [hypotheses][symbol raised, count moved]
+    # On a shallow walk, √ of a step's ratio of probabilities [symbol raised, count moved]. The real and imaginary
+    # parts are the two hypotheses', so that one lookup finds both.
+    factors: Any
     long: bool = dataclasses.field(metadata={"static": True})
 
     def log_probability(self, position: Position) -> Array:
@@ -109,8 +111,9 @@ class Walk:
             chance: Any = 0 if self.long else position.chance + log_ratio(above, below, above - below)
             chance = jnp.where(live, jnp.where(wrapped, 0, chance), -jnp.inf).astype(float)
         else:
-            at, share = raised * self.factors[0].shape[1] + moved, live / below
-            roots = [unfused(moved, functools.partial(lookup, table.ravel(), at)) for table in self.factors]
+            at, share = raised * self.factors.shape[1] + moved, live / below
+            both = unfused(moved, lambda: lookup(self.factors.ravel(), at))
+            roots = [both.real, both.imag][: len(position.chance)]
             chance = [before * root * (root * share) for before, root in zip(position.chance, roots, strict=True)]
         return Position(counts, chance), wrapped
 
@@ -173,7 +176,7 @@ class _Sample:
             logs, ways = self.logs[:, support, None], np.log(moved) * (support < support[-1])[:, None]
             ratios = np.zeros((len(logs), symbols + 1, len(moved)))
             ratios[:, following[support]] = ways + np.roll(logs, -1, 1) - logs[:, :1] + moved * (logs[:, :1] - logs)
-            factors = list(np.exp(ratios / 2))
+            factors = np.exp(ratios[0] / 2) + 1j * np.exp(ratios[-1] / 2)
         return Walk(
             np.asarray(float(self.size)), following, first, self.size * self.laws if long else self.logs, factors, long
         )

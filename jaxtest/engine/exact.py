@@ -25,7 +25,6 @@ from jaxtest.results import Curve, Estimate, Result
 MAX_DISTINCT = 2**21  # up to about this many distinct values, each is kept
 STEPS = 128  # types that a lane walks through in one unit of work, if their values are kept
 BINNED_STEPS = 256  # and if only bins are, which cost as much to merge however few the types
-UNITS = 16  # a job with many more than this makes them up to four times as long
 PILOT_BLOCKS = 8
 CELLS_PER_TYPE = 64  # a type with more counts than this is charged to the budget as several
 
@@ -183,7 +182,9 @@ class _Enumeration:
         ordered = np.searchsorted(null, alternative).sum() / max(len(null) * len(alternative), 1)
         grid = Grid.fit([null, alternative], [anywhere], cuts, 2**15 if 0.01 < ordered < 0.99 else 2**13)
         types = Types(self.job.problem, self.bound.samples, logs=False)
-        length = BINNED_STEPS * min(max(self.units(BINNED_STEPS) // UNITS, 1), 4)
+        # Longer units in a large job, and a multiple of four of them so that threads end together.
+        longest = BINNED_STEPS * min(max(self.units(BINNED_STEPS) // 16, 1), 4)
+        length = -(-self.units(1) // (4 * self.units(4 * longest)))
         tally, summary = self.job.fold(
             f"bins{self.stage}x{length}",
             self.units(length),
@@ -198,7 +199,9 @@ class _Enumeration:
         few = np.mean(apart[:-1] & apart[1:]) * self.count <= MAX_DISTINCT
         return self.every_value() if few and not tally.tied(spread).all() else (tally, summary, spread)
 
-    def bins_in(self, grid: Grid, types: Types, walks: dict[str, Walk], length: int, unit: int) -> tuple[Tally, Summary]:
+    def bins_in(
+        self, grid: Grid, types: Types, walks: dict[str, Walk], length: int, unit: int
+    ) -> tuple[Tally, Summary]:
         starts, left = self.stretches(unit, length)
         tally, summary = jax.device_get(_walk_into_bins(self.bound, walks, types.positions(starts - 1), left, grid))
         if tally.log_mass[:, -1].max() > -np.inf:

@@ -204,6 +204,14 @@ class Summary(NamedTuple):
         return Summary(*(np.stack(pair, axis=-1) for pair in zip(self, other, strict=True))).pooled()
 
 
+def _paired(rows: Sequence[Array]) -> list[Array]:
+    return list(map(lax.complex, rows[::2], rows[1::2]))
+
+
+def _unpaired(pairs: Sequence[Array]) -> list[Array]:
+    return [part for pair in pairs for part in (pair.real, pair.imag)]
+
+
 class Running(NamedTuple):
     """A tally and a summary in the making, on the device.
 
@@ -214,15 +222,16 @@ class Running(NamedTuple):
     low: Array  # [bins]
     high: Array
     peaks: list[Array]  # [kinds][bins], or none
-    sums: list[Array]
+    sums: list[Array]  # [kinds / 2][bins], complex: one pass adds to both parts
     gaps: list[Array]  # [hypotheses][lanes / FOLD]: Σ w (value - middle) over finite values
     squares: list[Array]
 
     @classmethod
     def start(cls, grid: Grid, kinds: int, lanes: int, *, shallow: bool = False) -> "Running":
+        """For an even number of `kinds` of weight."""
         low, high, peak, zero = (jnp.full(grid.size, value) for value in (np.inf, -np.inf, -1e308, 0.0))
         gaps = [jnp.zeros(lanes // math.gcd(lanes, FOLD))] * len(grid.middles)
-        return cls(low, high, [] if shallow else [peak] * kinds, [zero] * kinds, gaps, gaps)
+        return cls(low, high, [] if shallow else [peak] * kinds, [zero + 0j] * (kinds // 2), gaps, gaps)
 
     def add(self, grid: Grid, values: Array, chances: Sequence[Array]) -> "Running":
         """With `values` [lanes] and their weights [kinds][lanes], of which the first are those of the hypotheses."""
@@ -230,7 +239,8 @@ class Running(NamedTuple):
         index, sums = grid.locate(values), self.sums
         peaks = [scatter(lax.scatter_max, peak, index, row) for peak, row in zip(self.peaks, chances, strict=False)]
         if peaks:
-            sums = [total * jnp.exp(old - new) for total, old, new in zip(sums, self.peaks, peaks, strict=True)]
+            rows = zip(_unpaired(sums), self.peaks, peaks, strict=True)
+            sums = _paired([total * jnp.exp(old - new) for total, old, new in rows])
             logs = [row - lookup(peak, index) for peak, row in zip(peaks, chances, strict=True)]
             scaled = [unfused(grid.spans, functools.partial(jnp.exp, row)) for row in logs]
             weights = list(map(jnp.exp, chances[: len(grid.middles)]))
@@ -249,14 +259,14 @@ class Running(NamedTuple):
             scatter(lax.scatter_min, self.low, index, values),
             scatter(lax.scatter_max, self.high, index, values),
             peaks,
-            [scatter(lax.scatter_add, total, index, row) for total, row in zip(sums, scaled, strict=True)],
+            [scatter(lax.scatter_add, total, index, row) for total, row in zip(sums, _paired(scaled), strict=True)],
             with_moment(self.gaps, 1),
             with_moment(self.squares, 2),
         )
 
     def finish(self, grid: Grid) -> tuple[Tally, Summary]:
         scales = jnp.stack(self.peaks) if self.peaks else SHALLOW / 2
-        sums = jnp.stack(self.sums)
+        sums = jnp.stack(_unpaired(self.sums))
         mass = jnp.where(jnp.isfinite(self.low), sums * jnp.exp(scales), 0)[: len(grid.middles)].sum(axis=1)
         shift, square = (
             jnp.where(mass > 0, jnp.stack(total).sum(axis=1) / mass, 0) for total in (self.gaps, self.squares)

@@ -159,6 +159,16 @@ def check_labels(given: dict[str, Any]) -> None:
         )
 
 
+def nan_when(cause: str) -> Callable[[Function], Function]:
+    """Record why a statistic can be NaN on valid counts, for the engine's error to say."""
+
+    def mark(statistic: Function) -> Function:
+        vars(statistic)["nan_when"] = cause
+        return statistic
+
+    return mark
+
+
 def checked(function: Function) -> Function:
     """Compile a pure function, behind a door that takes any array-like and checks arguments by their names."""
     signature = inspect.signature(function)

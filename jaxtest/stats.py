@@ -11,7 +11,7 @@ import chex
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtest.checks import Values, checked
+from jaxtest.checks import Values, checked, nan_when
 from jaxtest.counts import lumpable
 from jaxtest.divergences import pooling_loss
 from jaxtest.mismatched import mismatched
@@ -210,6 +210,7 @@ def bayes_ratio(x: Values, train0: Values, train1: Values, *, prior: Values = 1.
 
 
 @lumpable
+@nan_when("a training sample has a size of 1; it needs 2 or more")
 @checked
 def squared_distance(x: Values, train0: Values, train1: Values) -> Array:
     """An unbiased estimate of ‖px - p0‖² - ‖px - p1‖², where px is the law of x. It suits large alphabets.

@@ -37,7 +37,7 @@ def test_ten_million_fits_all_converge(size, n, d):
 
 def test_a_fit_that_does_not_converge_stops_the_run():
     problem = jt.Problem([0.5, 0.3, 0.2], [0.2, 0.3, 0.5], 20)
-    with pytest.raises(ValueError, match=r"'fit' is NaN at x=\["):
+    with pytest.raises(ValueError, match=r"'fit' is NaN at x=\[.*does not converge"):
         simulate(problem, [[0, 1, 2]], 8, optimizer=optax.scale(np.nan))
 
 

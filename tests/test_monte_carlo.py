@@ -289,6 +289,12 @@ def test_a_changed_global_is_noticed():
     assert run(statistic, count=10).moments[0].mean == 180
 
 
+@pytest.mark.parametrize("method", [jt.MonteCarlo(100), jt.Exact(), jt.RareEvent(5000)], ids=repr)
+def test_a_training_sample_that_is_too_short_is_named_as_the_cause(method):
+    with pytest.raises(ValueError, match="training sample has a size of 1; it needs 2"):
+        jt.evaluate(jt.Problem(P0, P1, 5, (4, 1)), {"rule": jt.stats.squared_distance}, method)
+
+
 def test_new_laws_sizes_and_partials_compile_nothing(compiled):
     def once(p, n):
         return run(functools.partial(jt.stats.plugin_ratio, smoothing=0.5), jt.Problem(p, P1, n, n + 3))

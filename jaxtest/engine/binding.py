@@ -116,7 +116,10 @@ class Bound:
             return row.tolist() if len(row) <= 100 else {int(k): int(row[k]) for k in np.flatnonzero(row)[:1000]}
 
         found = ", ".join(f"{name}={shown(np.asarray(counts[name]).astype(int))}" for name in self.samples)
-        return ValueError(f"statistic {self.name!r} is NaN at {found}")
+        cause = getattr(getattr(self.source.function, "func", self.source.function), "nan_when", None)
+        return ValueError(
+            f"statistic {self.name!r} is NaN at {found}" + (f". That happens when {cause}" if cause else "")
+        )
 
 
 @functools.lru_cache(maxsize=1024)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxtest.checks import as_numbers, as_operand, check_labels, check_one_alphabet, is_traced
+from jaxtest.checks import as_numbers, as_operand, check_labels, check_one_alphabet, is_traced, nan_when
 from jaxtest.features import check_size
 from jaxtest.mismatched.newton import is_newton
 from jaxtest.mismatched.solver import Solution, in_float64, solve
@@ -43,6 +43,7 @@ def fit_mismatched(q: Any, p0: Any, features: Any, *, optimizer: Any = None) -> 
     return _checked_fit("q", q, p0, features, optimizer)
 
 
+@nan_when("its fit does not converge; try fewer features, or ones that differ more where the samples fall")
 def mismatched(x: Any, p0: Any, *, features: Any, optimizer: Any = None) -> Array:
     """The mismatched test's statistic D^MM(x/n ‖ p0), for counts `x` [..., |A|] (thesis, 2.24).
 

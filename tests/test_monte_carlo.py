@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from checkpoints import Saves
 from scipy import special, stats
 
 import jaxtest as jt
@@ -321,24 +322,6 @@ def test_smoothing_rules_out_the_short_form():
     problem = jt.Problem(jt.laws.zipf(2000), jt.laws.uniform(2000), 20, 30)
     rules = {"add half": functools.partial(jt.stats.plugin_ratio, smoothing=0.5), "bayes": jt.stats.bayes_ratio}
     assert [trials.short_rows(problem, bound) for bound in prepare(problem, rules).values()] == [None, None]
-
-
-class Saves:
-    """A checkpoint that stops the run after some saves."""
-
-    def __init__(self, arrays=None, stop=None):
-        self.arrays, self.stop, self.count = arrays, stop, 0
-
-    def load(self):
-        return self.arrays
-
-    def due(self):
-        return True
-
-    def save(self, arrays):
-        self.arrays, self.count = arrays, self.count + 1
-        if self.count == self.stop:
-            raise KeyboardInterrupt
 
 
 def test_a_resumed_run_is_identical_and_redoes_nothing():

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from checkpoints import Saves
 
 import jaxtest as jt
 from jaxtest.engine import prepare, repeats, trials
@@ -73,28 +74,14 @@ def test_the_trials_are_the_same(monkeypatch, kind, problem, statistic, count):
 
 @pytest.mark.parametrize("case", ["a window far from 0", "whole counts"])
 def test_threads_and_restarts_change_nothing(monkeypatch, case):
-    class Stopping:
-        arrays, saves = None, 0
-
-        def load(self):
-            return self.arrays
-
-        def due(self):
-            return True
-
-        def save(self, arrays):
-            self.arrays, self.saves = arrays, self.saves + 1
-            if self.saves == stop:
-                raise KeyboardInterrupt
-
-    job, whole, stop = CASES[case][1:], Stopping(), None
+    job, whole = CASES[case][1:], Saves()
     expected = run(*job, checkpoint=whole).to_arrays()
     monkeypatch.setenv("JAXTEST_THREADS", "3")
-    checkpoint, stop = Stopping(), whole.saves - 1
+    checkpoint = Saves(stop=whole.count - 1)
     with pytest.raises(KeyboardInterrupt):
         run(*job, checkpoint=checkpoint)
     np.testing.assert_equal(run(*job, checkpoint=checkpoint).to_arrays(), expected)
-    assert checkpoint.saves == whole.saves
+    assert checkpoint.count == whole.count
 
 
 @pytest.mark.parametrize(

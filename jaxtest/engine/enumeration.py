@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln
 
-from jaxtest.fusion import lookup, unfused
+from jaxtest.fusion import lookup, sum_rows, unfused
 from jaxtest.numerics import deviance, log, log_gamma_remainder, log_ratio
 from jaxtest.problem import Problem
 
@@ -86,7 +86,7 @@ class Walk:
         counts = position.counts.astype(float)
         if self.long:
             terms = log_poisson(counts, self.laws[..., None])
-            whole = jnp.einsum("a,hal->hl", jnp.ones(len(counts)), terms) - log_poisson(self.size, self.size)
+            whole = sum_rows(terms, 1) - log_poisson(self.size, self.size)
             return whole + position.chance
         # A short sum fuses with its neighbours when it is written out.
         linear = self.laws @ counts if len(counts) > 8 else sum(map(jnp.outer, self.laws.T, counts))

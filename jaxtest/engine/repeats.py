@@ -15,7 +15,7 @@ from jax import Array, lax
 
 from jaxtest.engine import blocks, devices, scoring
 from jaxtest.engine.binding import Bound
-from jaxtest.engine.trials import ROLES, ROW_COST, Scores, Trials, law_and_size
+from jaxtest.engine.trials import ROLES, ROW_COST, Scores, Trials, law_and_size, samples_of
 from jaxtest.fusion import scatter
 from jaxtest.problem import Problem
 from jaxtest.sampling import tables
@@ -35,7 +35,7 @@ def _window(problem: Problem, statistic: Bound, side: int) -> tuple[np.ndarray, 
 
     That symbol's count follows from the others, so it is taken to have only one.
     """
-    samples = [law_and_size(problem, ROLES[name][side]) for name in statistic.samples]
+    samples = samples_of(problem, statistic, side).values()
     least, most = np.stack([tables.plausible(*sample) for sample in samples], axis=1)
     last = np.arange(problem.alphabet_size) == np.argmax(most - least + (most > 0), axis=1)[:, None]
     return least, np.where(last, 1, most - least + 1), last
@@ -89,8 +89,9 @@ class FewTypes(Trials):
         counts = np.repeat(np.where(last, 0, least).astype(np.int32), len(seen), axis=2)
         if free.size:
             counts.reshape(-1, len(seen))[free] += np.unravel_index(seen, widths.ravel()[free].astype(int), order="F")
-        for each, name, where in zip(counts, statistic.samples, last, strict=True):
-            each[where.argmax()] = law_and_size(self.problem, ROLES[name][side])[1] - each.sum(axis=0)
+        samples = samples_of(self.problem, statistic, side).values()
+        for each, (_, size), where in zip(counts, samples, last, strict=True):
+            each[where.argmax()] = size - each.sum(axis=0)
         named = dict(zip(statistic.samples, counts, strict=True))
         values = scoring.scores(statistic, named)
         scoring.refuse_nan(statistic, values, named)

@@ -32,9 +32,14 @@ def law_and_size(problem: Problem, role: str) -> tuple[np.ndarray, int]:
     return (problem.p0, problem.p1)[side], problem.n if role[0] == "x" else problem.n_train[side]
 
 
+def samples_of(problem: Problem, statistic: Bound, side: int) -> dict[str, tuple[np.ndarray, int]]:
+    """The law and size of each sample that the statistic names, under one hypothesis."""
+    return {name: law_and_size(problem, ROLES[name][side]) for name in statistic.samples}
+
+
 def short_rows(problem: Problem, statistic: Bound) -> int | None:
     """The length of the short form, if this statistic can take it and it is much shorter than the alphabet."""
-    rows = sum(short.padded_length(law_and_size(problem, ROLES[name][0])[1]) for name in statistic.samples)
+    rows = sum(short.padded_length(size) for _, size in samples_of(problem, statistic, 0).values())
     if ROW_COST * rows > problem.alphabet_size or not statistic.lumpable:
         return None
     return rows if all(np.count_nonzero(getattr(problem, law)) > rows for law in statistic.source.laws) else None
@@ -94,8 +99,7 @@ class Trials:
 
     def _scorer(self, statistic: Bound, side: int, count: int) -> Bound:
         """What to run on the counts under one hypothesis."""
-        drawn = {name: law_and_size(self.problem, ROLES[name][side]) for name in statistic.samples}
-        return statistic if self.rows else tabulated(statistic, drawn, count)
+        return statistic if self.rows else tabulated(statistic, samples_of(self.problem, statistic, side), count)
 
     def _on_device(self) -> Any:
         """The samplers, statistics and laws, copied to this thread's device only once."""

@@ -23,7 +23,7 @@ def factorise(mean: Array, second: Array) -> Any:
         sound = (jnp.stack(floor) < jnp.diagonal(lower, axis1=1, axis2=2).T ** 2).all(axis=0)
         return jnp.where(sound[:, None, None], lower, jnp.nan)
 
-    # Entry by entry, each a loop over lanes. XLA never repeats a division, so each is stored once.
+    # Entry by entry, each a loop over lanes. Each ends in a division or a root, which XLA stores for its users.
     upper: dict[tuple[int, int], Array] = {}
     for k, j in itertools.combinations_with_replacement(range(d), 2):
         rest = second[pair[k, j]] - mean[k] * mean[j] - sum(upper[i, k] * upper[i, j] for i in range(k))

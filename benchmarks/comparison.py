@@ -13,7 +13,7 @@ from benchmarks import peers
 from benchmarks.timing import best_of
 from jaxtest.sampling import choice
 
-Row = dict[str, str | float]
+type Row = dict[str, str | float]
 RANDOM = np.random.default_rng()  # unseeded, so that no run is one that was tuned to
 
 

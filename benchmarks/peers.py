@@ -14,11 +14,14 @@ import jax
 import numba
 import numpy as np
 import scipy.special
+lazy import cupy
+lazy import cupyx.scipy.special
+lazy import torch
 
 import jaxtest as jt
 from benchmarks.timing import CORES, on_all_cores
 
-Peer = Callable[[str, jt.Problem, int], Any]
+type Peer = Callable[[str, jt.Problem, int], Any]
 THRESHOLD = 0.1
 
 
@@ -159,16 +162,11 @@ def _by_binomials(name: str, problem: jt.Problem, trials: int, xp: Any, special:
 
 
 def with_torch(name: str, problem: jt.Problem, trials: int) -> Any:
-    import torch
-
     move = functools.partial(torch.tensor, device="cuda" if torch.cuda.is_available() else "cpu", dtype=torch.float32)
     return _by_binomials(name, problem, trials, torch, torch.special, torch.binomial, move)
 
 
 def with_cupy(name: str, problem: jt.Problem, trials: int) -> Any:
-    import cupy
-    import cupyx.scipy.special
-
     def binomial(n: Any, p: Any) -> Any:
         return cupy.random.binomial(n.astype(cupy.int64), p).astype(cupy.float64)
 

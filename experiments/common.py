@@ -5,14 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 import jaxtest as jt
-
-T = TypeVar("T")
 
 # Two coins: on two symbols `Exact` reaches sample sizes in the thousands.
 COINS = np.array([0.8, 0.2]), np.array([0.4, 0.6])
@@ -36,7 +34,7 @@ class Effort(Enum):
     DEFAULT = "default"
     LARGE = "large"
 
-    def pick(self, quick: T, default: T, large: T) -> T:
+    def pick[T](self, quick: T, default: T, large: T) -> T:
         """The one of the three values that goes with this effort."""
         return {Effort.QUICK: quick, Effort.DEFAULT: default, Effort.LARGE: large}[self]
 
@@ -79,7 +77,7 @@ def rare_miss(problem: jt.Problem, statistic: Callable, level: float, trials: in
     return measure(problem, statistic, jt.RareEvent(trials, levels=(level,))).at_false_alarm(level).miss
 
 
-def in_parallel(function: Callable[..., T], cases: Iterable[tuple]) -> list[T]:
+def in_parallel[T](function: Callable[..., T], cases: Iterable[tuple]) -> list[T]:
     """`function(*case)` for each case. One small evaluation cannot keep every core busy."""
     with ThreadPoolExecutor(4) as pool:
         return list(pool.map(lambda case: function(*case), cases))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import numbers
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -20,8 +20,7 @@ LAWS = ("p", "q", "p0", "p1", "alternatives")
 LAW_TOLERANCE = 1e-6
 CALL_TOLERANCE = 5e-4
 
-Values: TypeAlias = Any  # numbers in any container: a list, a tuple, or a NumPy, JAX or pandas array
-Function = TypeVar("Function", bound=Callable[..., Any])
+type Values = Any  # numbers in any container: a list, a tuple, or a NumPy, JAX or pandas array
 
 
 def is_traced(values: Any) -> bool:
@@ -37,7 +36,7 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
         array = np.asarray(values)
         if array.dtype.kind in "OV":  # fractions, pandas' nullable columns, bfloat16
             array = array.astype(np.float64)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
         hint = "; jaxtest.count_labels counts a sample of labels" if name in (*SAMPLES, "symbols") else ""
@@ -159,7 +158,7 @@ def check_labels(given: dict[str, Any]) -> None:
         )
 
 
-def nan_when(cause: str) -> Callable[[Function], Function]:
+def nan_when[Function: Callable[..., Any]](cause: str) -> Callable[[Function], Function]:
     """Record why a statistic can be NaN on valid counts, for the engine's error to say."""
 
     def mark(statistic: Function) -> Function:
@@ -169,7 +168,7 @@ def nan_when(cause: str) -> Callable[[Function], Function]:
     return mark
 
 
-def checked(function: Function) -> Function:
+def checked[Function: Callable[..., Any]](function: Function) -> Function:
     """Compile a pure function, behind a door that takes any array-like and checks arguments by their names."""
     signature = inspect.signature(function)
 

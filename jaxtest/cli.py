@@ -1,4 +1,4 @@
-"""The `jaxtest` command. Each subcommand imports what it needs, so that --help does not wait for JAX."""
+"""The `jaxtest` command. The sweep code is imported lazily, so that --help does not wait for JAX."""
 
 import re
 import shlex
@@ -12,6 +12,9 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+
+lazy from jaxtest.sweep import cache, cluster, commands
+lazy from jaxtest.sweep.store import Store
 
 FAILED, BAD_INPUT = 1, 2
 
@@ -61,8 +64,6 @@ def run(
     """Run the cells that the folder lacks, then report."""
     with _tidy_errors():
         share = _parse_shard(shard)
-        from jaxtest.sweep import cache, commands
-
         cache.keep_compiled_code()
         plan, store = commands.check(file, _folder(file, out))
         if dry_run:
@@ -90,8 +91,6 @@ def submit(
 ) -> None:
     """Run the cells that the folder lacks as a Slurm job array."""
     with _tidy_errors():
-        from jaxtest.sweep import cluster
-
         options = {"partition": partition, "gpus-per-node": gpus or None, "cpus-per-task": cpus, "mem": memory}
         others = {name.lstrip("-"): value or True for name, _, value in (text.partition("=") for text in sbatch or ())}
         cluster.submit(file, _folder(file, out), shards=shards, requeues=requeues, time=time, sbatch=options | others)
@@ -101,8 +100,6 @@ def submit(
 def status(folder: Folder) -> None:
     """Say which cells are done, unfinished, failed or damaged."""
     with _tidy_errors():
-        from jaxtest.sweep import commands
-
         commands.status(folder)
 
 
@@ -110,9 +107,7 @@ def status(folder: Folder) -> None:
 def report(folder: Folder, figures: Figures = True) -> None:
     """Write summary.csv, the figures and report.html again from the finished cells."""
     with _tidy_errors():
-        from jaxtest.sweep import commands, store
-
-        commands.write_outputs(store.Store.open(folder), figures=figures, again=True)
+        commands.write_outputs(Store.open(folder), figures=figures, again=True)
 
 
 def _folder(file: Path, out: Path | None) -> Path:

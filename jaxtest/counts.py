@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtest.checks import MAX_SYMBOLS, Function, as_count, as_numbers, is_traced
+from jaxtest.checks import MAX_SYMBOLS, as_count, as_numbers, is_traced
 
 # Not an attribute of the function, which functools.wraps would copy to a wrapper that may not qualify.
 _LUMPABLE: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
@@ -37,7 +37,7 @@ def count_symbols(symbols: Any, alphabet_size: int) -> Array:
     return jnp.where(valid.all(axis=-1, keepdims=True), counts, -1)
 
 
-def lumpable(statistic: Function) -> Function:
+def lumpable[Function: Callable[..., Any]](statistic: Function) -> Function:
     """Declare that a statistic is unchanged by reordering the symbols, or by lumping those that no sample holds.
 
     Where the alphabet is much longer than the samples, `MonteCarlo` may then pass a short form: the symbols

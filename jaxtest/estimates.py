@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import betainccinv, betaincinv  # a third of a second, which many runs never need
 
 
 def _log(value: Any) -> Any:
@@ -24,13 +25,13 @@ class Estimate:
         self.log_value, self.log_low, self.log_high = log_value, log_low, log_high
 
     @staticmethod
-    def from_values(value: Any, low: Any, high: Any) -> "Estimate":
+    def from_values(value: Any, low: Any, high: Any) -> Estimate:
         """From probabilities that float64 can hold."""
         values = [np.asarray(array, np.float64)[()] for array in (value, low, high)]
         return Estimate(*values, *map(_log, values))
 
     @staticmethod
-    def from_logs(log_value: Any, log_low: Any = None, log_high: Any = None) -> "Estimate":
+    def from_logs(log_value: Any, log_low: Any = None, log_high: Any = None) -> Estimate:
         """From logs. Without an interval, the value is exact."""
         logs = [np.asarray(log_value if log is None else log, np.float64)[()] for log in (log_value, log_low, log_high)]
         return Estimate(*map(np.exp, logs), *logs)
@@ -41,12 +42,12 @@ class Estimate:
         return {name: np.asarray(getattr(self, name)) for name in names}
 
     @staticmethod
-    def from_arrays(arrays: Mapping[str, np.ndarray]) -> "Estimate":
+    def from_arrays(arrays: Mapping[str, np.ndarray]) -> Estimate:
         """The estimate that `to_arrays` described."""
         kind: Any = Frequency if "hits" in arrays else Estimate
         return kind(**{name: array[()] for name, array in arrays.items()})
 
-    def __getitem__(self, index: Any) -> "Estimate":
+    def __getitem__(self, index: Any) -> Estimate:
         return Estimate(**{name: array[index] for name, array in self.to_arrays().items()})
 
     def __repr__(self) -> str:
@@ -72,8 +73,6 @@ class Frequency(Estimate):
         self.log_value = _log(self.value)
 
     def _bound(self, upper: bool) -> Any:
-        from scipy.special import betainccinv, betaincinv  # a third of a second, which many runs never need
-
         hits, position = np.unique(self.hits, return_inverse=True)
         tail, misses = (1 - self.confidence) / 2, self.trials - hits
         if upper:
@@ -88,5 +87,5 @@ class Frequency(Estimate):
     def to_arrays(self) -> dict[str, np.ndarray]:
         return {name: np.asarray(getattr(self, name)) for name in ("hits", "trials", "confidence")}
 
-    def __getitem__(self, index: Any) -> "Frequency":
+    def __getitem__(self, index: Any) -> Frequency:
         return Frequency(self.hits[index], self.trials, self.confidence)

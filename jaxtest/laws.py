@@ -57,6 +57,6 @@ def dirichlet(size: int, concentration: float = 1.0, seed: int | Sequence[int] =
         raise ValueError(f"concentration must be positive and finite, not {concentration}")
     try:
         generator = np.random.default_rng(seed)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ValueError(f"seed must be a non-negative integer or a list of them, not {seed!r:.80}") from None
     return from_weights(generator.dirichlet(np.full(_symbols(size).size, concentration)))

@@ -51,7 +51,7 @@ _STYLE: dict[Any, Any] = {
     "savefig.dpi": 200,
 }
 
-Series = Mapping[str, Estimate | Sequence[Estimate]]
+type Series = Mapping[str, Estimate | Sequence[Estimate]]
 
 
 def style() -> AbstractContextManager[None]:

@@ -125,7 +125,7 @@ class Result:
         return arrays if self.reported is None else arrays | {"reported": self.reported}
 
     @staticmethod
-    def from_arrays(problem: Problem, arrays: Mapping[str, np.ndarray]) -> "Result":
+    def from_arrays(problem: Problem, arrays: Mapping[str, np.ndarray]) -> Result:
         """The result that `to_arrays` described."""
 
         def estimate(prefix: str) -> Estimate:

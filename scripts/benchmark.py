@@ -7,6 +7,10 @@ import platform
 import sys
 from pathlib import Path
 
+lazy import jax
+
+lazy from jaxtest.engine import devices
+
 SUITES = ("core", "shapes", "rules", "functions", "jobs", "floor", "mismatched", "exact", "sweep")
 
 
@@ -31,10 +35,6 @@ def main() -> None:
         parser.error(f"unknown suite {unknown.pop()!r}")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # leave GPU memory for the peers
     sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-    import jax
-
-    from jaxtest.engine import devices
-
     print(f"{devices.describe()}, {platform.machine()}, Python {platform.python_version()}, jax {jax.__version__}")
     for name in options.suites or SUITES:
         suite = importlib.import_module(f"benchmarks.{name}")

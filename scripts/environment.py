@@ -18,8 +18,8 @@ def install(*extras: str) -> None:
     stamp = VENV / f"installed-{hashlib.sha256((ROOT / 'pyproject.toml').read_bytes() + wanted.encode()).hexdigest()}"
     if stamp.exists():
         return
-    if sys.version_info < (3, 11):  # noqa: UP036
-        sys.exit(f"jaxtest needs Python 3.11 or later, and this is {sys.version.split()[0]}")
+    if sys.version_info < (3, 15):  # noqa: UP036
+        sys.exit(f"jaxtest needs Python 3.15 or later, and this is {sys.version.split()[0]}")
     print("Setting up .venv ...", flush=True)
     if not PYTHON.with_name("pip").exists():
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")

@@ -17,7 +17,7 @@ from jaxtest.counts import is_lumpable
 from jaxtest.engine import devices, lanes, traces
 from jaxtest.problem import Problem
 
-Statistic = Callable[..., Any]
+type Statistic = Callable[..., Any]
 KNOWN_LAWS = ("p0", "p1")
 
 
@@ -77,11 +77,11 @@ class Bound:
             return inherited or is_lumpable(function, function.keywords)
         return is_lumpable(function, {})
 
-    def shortened(self, rows: int) -> "Bound":
+    def shortened(self, rows: int) -> Bound:
         """The same statistic for the short form, where the laws too differ from trial to trial."""
         return _trace(self.source, self.samples + self.source.laws, rows, {})
 
-    def replaced(self, function: Statistic) -> "Bound":
+    def replaced(self, function: Statistic) -> Bound:
         """Another function of the same samples, and of no laws."""
         return _trace(Source(self.name, function, ()), self.samples, self.program.shape[0], {})
 
@@ -144,7 +144,7 @@ def _trace(source: Source, inputs: tuple[str, ...], size: int, laws: Mapping[str
     try:
         try:
             dtype, closed, result = traced(np.float64)  # products of large counts would wrap around as integers
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             dtype, closed, result = traced(np.int64)  # for statistics that index with counts
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(

@@ -20,7 +20,7 @@ from jaxtest.fusion import lookup, sum_rows, unfused
 from jaxtest.numerics import deviance, log, log_gamma_remainder, log_ratio
 from jaxtest.problem import Problem
 
-Positions = dict[str, "Position"]
+type Positions = dict[str, Position]
 
 # From this sample size on, log n! - Σ log c! + Σ c log p would cancel to an error of 1e-10 or more.
 LONG = 2**14
@@ -89,7 +89,7 @@ class Walk:
             whole = sum_rows(terms, 1) - log_poisson(self.size, self.size)
             return whole + position.chance
         # A short sum fuses with its neighbours when it is written out.
-        linear = self.laws @ counts if len(counts) > 8 else sum(map(jnp.outer, self.laws.T, counts))
+        linear = self.laws @ counts if len(counts) > 8 else sum(map(jnp.outer, self.laws.T, counts, strict=True))
         return jnp.where(linear < LOG_ZERO / 2, -jnp.inf, position.chance + linear)
 
     def step(self, position: Position, live: Array) -> tuple[Position, Array]:

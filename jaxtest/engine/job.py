@@ -1,14 +1,13 @@
 """One call of `evaluate`: shares its units of work among threads and devices, and merges them in order."""
 
-import collections
 import contextlib
 import hashlib
 import math
 from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import jax
 import numpy as np
@@ -16,8 +15,6 @@ import numpy as np
 from jaxtest.engine import devices
 from jaxtest.engine.binding import Bound
 from jaxtest.problem import Problem
-
-T = TypeVar("T")
 
 
 class Checkpoint(Protocol):
@@ -33,7 +30,7 @@ class Checkpoint(Protocol):
         """Keep these in place of what was there."""
 
 
-def _in_order(units: range, work: Callable[[int], T]) -> Generator[T, None, None]:
+def _in_order[T](units: range, work: Callable[[int], T]) -> Generator[T]:
     """work(unit) for each unit, with only a few finished ones waiting at a time."""
     places, threads = devices.available(), min(devices.threads(), len(units))
 
@@ -44,17 +41,8 @@ def _in_order(units: range, work: Callable[[int], T]) -> Generator[T, None, None
     if threads <= 1:
         yield from map(placed, units)
         return
-    pool = ThreadPoolExecutor(threads)
-    try:
-        running: collections.deque[Future[T]] = collections.deque()
-        for unit in units:
-            running.append(pool.submit(placed, unit))
-            if len(running) > 2 * threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(placed, units, buffersize=2 * threads)
 
 
 @dataclass
@@ -79,11 +67,11 @@ class Job:
         found = dict(self.checkpoint.load() or {}) if self.checkpoint else {}
         return found if found.get("job") == digest else {"job": np.asarray(digest)}
 
-    def map(self, units: int, work: Callable[[int], T], size: float = math.inf) -> list[T]:
+    def map[T](self, units: int, work: Callable[[int], T], size: float = math.inf) -> list[T]:
         """[work(0), work(1), ...], on all cores or devices unless each one's `size` is too small to repay threads."""
         return list(_in_order(range(units), work) if size > 2**17 else map(work, range(units)))
 
-    def fold(
+    def fold[T](
         self,
         stage: str,
         units: int,

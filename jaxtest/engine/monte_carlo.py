@@ -17,7 +17,7 @@ from jaxtest.engine.trials import Trials, short_rows
 from jaxtest.results import Estimate, Result
 
 REFINEMENTS = 2  # further passes, for a statistic whose pilot misled the choice of thresholds
-Pair = tuple[tally.Tally, tally.Tally]
+type Pair = tuple[tally.Tally, tally.Tally]
 
 
 class Grid(NamedTuple):
@@ -91,7 +91,7 @@ def _tallies(
         return [tuple(summarise(values, at) for values in pair) for pair, at in zip(scores, cuts, strict=True)]
 
     def merge(a: list[Any], b: list[Any]) -> list[Any]:
-        return [tuple(map(tally.merge, *pairs)) for pairs in zip(a, b, strict=True)]
+        return [tuple(map(tally.merge, *pairs, strict=True)) for pairs in zip(a, b, strict=True)]
 
     start = [tuple(tally.summarise(values, at) for values in pair) for pair, at in zip(pilots, cuts, strict=True)]
     if not isinstance(trials, repeats.FewTypes) or not units:

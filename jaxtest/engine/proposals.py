@@ -23,7 +23,7 @@ from jaxtest.engine.targets import Target, log_binomial
 from jaxtest.numerics import inverse_root, log, log_ratio, stirling_series
 from jaxtest.sampling import bits, inversion
 
-Seed = tuple[int | str, ...]  # the user's seed, then labels
+type Seed = tuple[int | str, ...]  # the user's seed, then labels
 
 TINY = 1e-300  # the least Dirichlet parameter, which keeps clear of denormals
 
@@ -96,7 +96,7 @@ class _Spreads(NamedTuple):
     log_laws: Any  # [groups, bins]
 
     @classmethod
-    def of(cls, alphas: np.ndarray, laws: np.ndarray) -> "_Spreads":
+    def of(cls, alphas: np.ndarray, laws: np.ndarray) -> _Spreads:
         bins, totals = np.maximum(alphas, TINY).reshape(len(alphas), -1), alphas.sum(axis=-1)
         constants = gammaln(totals).sum(axis=1) - gammaln(bins).sum(axis=1)
         return cls(np.hstack([bins, totals]), constants, slopes(laws, np.sign(laws)))

@@ -27,7 +27,7 @@ REPEATS = 64  # trials for each plausible type
 LEAST_ALIKE = 0.25  # the share of trials that must hold nothing but the likeliest symbols
 SIFTED = 64, 1024  # the shape of a block in which those are looked for
 
-Hits = dict[str, tuple[Any, ...]]  # for each statistic and hypothesis, the trials that met each type
+type Hits = dict[str, tuple[Any, ...]]  # for each statistic and hypothesis, the trials that met each type
 
 
 def _window(problem: Problem, statistic: Bound, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -22,8 +22,8 @@ ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1",
 
 ROW_COST = 16  # symbols of a whole type that cost as much as one row of the short form
 
-Scores = dict[str, tuple[Any, ...]]
-Numbers = range | np.ndarray  # of trials
+type Scores = dict[str, tuple[Any, ...]]
+type Numbers = range | np.ndarray  # of trials
 
 
 def law_and_size(problem: Problem, role: str) -> tuple[np.ndarray, int]:

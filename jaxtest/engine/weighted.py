@@ -54,7 +54,7 @@ class Grid:
     bins: int = dataclasses.field(metadata={"static": True})  # at most 2^15, not counting the cuts
 
     @classmethod
-    def fit(cls, typical: Sequence[np.ndarray], others: Sequence[np.ndarray], cuts: np.ndarray, bins: int) -> "Grid":
+    def fit(cls, typical: Sequence[np.ndarray], others: Sequence[np.ndarray], cuts: np.ndarray, bins: int) -> Grid:
         """A grid whose bins are shared equally among each hypothesis's `typical` values and each of `others`."""
         finite = [values[np.isfinite(values)] for values in (*typical, *others) if np.isfinite(values).any()]
         centre = _middle(finite[0]) / 2 if finite else 0.0
@@ -105,21 +105,21 @@ class Tally(NamedTuple):
     log_mass: Any
 
     @classmethod
-    def empty(cls, kinds: int, bins: int) -> "Tally":
+    def empty(cls, kinds: int, bins: int) -> Tally:
         return cls(np.full(bins, np.inf), np.full(bins, -np.inf), np.full((kinds, bins), -np.inf))
 
-    def add(self, other: "Tally") -> "Tally":
+    def add(self, other: Tally) -> Tally:
         """The sum of two tallies on one grid."""
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return Tally(low, high, np.logaddexp(self.log_mass, other.log_mass))
 
-    def select(self, index: np.ndarray) -> "Tally":
+    def select(self, index: np.ndarray) -> Tally:
         return Tally(self.low[index], self.high[index], np.take(self.log_mass, index, axis=1))
 
-    def occupied(self) -> "Tally":
+    def occupied(self) -> Tally:
         return self.select(np.flatnonzero(self.log_mass.max(axis=0) > -np.inf))
 
-    def join(self, apart: np.ndarray) -> "Tally":
+    def join(self, apart: np.ndarray) -> Tally:
         """Neighbouring bins made one, except where `apart` [bins - 1] is true."""
         if apart.all():
             return self
@@ -182,16 +182,16 @@ class Summary(NamedTuple):
     variance: Any
 
     @classmethod
-    def empty(cls, hypotheses: int) -> "Summary":
+    def empty(cls, hypotheses: int) -> Summary:
         return cls(*np.zeros((3, hypotheses)))
 
     @classmethod
-    def of(cls, tally: Tally) -> "Summary":
+    def of(cls, tally: Tally) -> Summary:
         """From a tally with a single value in each bin."""
         finite = np.isfinite(tally.low)
         return cls(np.where(finite, tally.probabilities(), 0), np.where(finite, tally.low, 0), 0).pooled()
 
-    def pooled(self) -> "Summary":
+    def pooled(self) -> Summary:
         """The sets along the last axis as one, by the law of total variance."""
         mass = self.mass.sum(axis=-1)
         shares = self.mass / np.where(mass > 0, mass, 1)[..., None]
@@ -200,12 +200,12 @@ class Summary(NamedTuple):
             gaps = self.mean - mean[..., None]
             return Summary(mass, mean, (shares * gaps * gaps + shares * self.variance).sum(axis=-1))
 
-    def add(self, other: "Summary") -> "Summary":
+    def add(self, other: Summary) -> Summary:
         return Summary(*(np.stack(pair, axis=-1) for pair in zip(self, other, strict=True))).pooled()
 
 
 def _paired(rows: Sequence[Array]) -> list[Array]:
-    return list(map(lax.complex, rows[::2], rows[1::2]))
+    return list(map(lax.complex, rows[::2], rows[1::2], strict=True))
 
 
 def _unpaired(pairs: Sequence[Array]) -> list[Array]:
@@ -227,13 +227,13 @@ class Running(NamedTuple):
     squares: list[Array]
 
     @classmethod
-    def start(cls, grid: Grid, kinds: int, lanes: int, *, shallow: bool = False) -> "Running":
+    def start(cls, grid: Grid, kinds: int, lanes: int, *, shallow: bool = False) -> Running:
         """For an even number of `kinds` of weight."""
         low, high, peak, zero = (jnp.full(grid.size, value) for value in (np.inf, -np.inf, -1e308, 0.0))
         gaps = [jnp.zeros(lanes // math.gcd(lanes, FOLD))] * len(grid.middles)
         return cls(low, high, [] if shallow else [peak] * kinds, [zero + 0j] * (kinds // 2), gaps, gaps)
 
-    def add(self, grid: Grid, values: Array, chances: Sequence[Array]) -> "Running":
+    def add(self, grid: Grid, values: Array, chances: Sequence[Array]) -> Running:
         """With `values` [lanes] and their weights [kinds][lanes], of which the first are those of the hypotheses."""
         values = jnp.where(functools.reduce(jnp.maximum, chances) > (-jnp.inf if self.peaks else 0), values, jnp.nan)
         index, sums = grid.locate(values), self.sums
@@ -253,7 +253,7 @@ class Running(NamedTuple):
                     total += math.prod([jnp.where(jnp.isfinite(v), v - middle, 0)] * power, start=w)
                 return total
 
-            return list(map(folded, totals, weights, grid.middles))
+            return list(map(folded, totals, weights, grid.middles, strict=True))
 
         return Running(
             scatter(lax.scatter_min, self.low, index, values),

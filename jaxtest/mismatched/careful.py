@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+lazy import optax
 
 from jaxtest.mismatched.basis import EPSILON, Basis, floored, orthogonalise
 from jaxtest.mismatched.lanes import Fits, Survey, descend, in_tiles, take, tile_width
@@ -153,8 +154,6 @@ def _is_blurred(basis: Basis, q: Array, fits: Fits) -> Array:
 
 def _on_white_coefficients(optimizer: Any, basis: Basis, q: Array) -> Any:
     """An optimiser of one vector, run in each lane on the coefficients of `basis.white`, where its job is easiest."""
-    import optax
-
     d = len(basis.white)
     white = basis.white[:, d:]
     optimizer = optax.with_extra_args_support(optimizer)

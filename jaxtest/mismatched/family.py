@@ -26,7 +26,7 @@ def combined(rows: Array, coefficients: Array) -> Array:
     """rows.T @ coefficients. XLA's product with a transposed matrix is several times slower on a CPU."""
     if len(rows) > MOST_UNROLLED:
         return product(rows.T, coefficients)
-    return functools.reduce(jnp.add, map(jnp.outer, rows, coefficients))
+    return functools.reduce(jnp.add, map(jnp.outer, rows, coefficients, strict=True))
 
 
 class Family(NamedTuple):
@@ -38,7 +38,7 @@ class Family(NamedTuple):
     at_p0: Array  # the second moments under p0, where a dependent row has a variance of 1 too
 
     @classmethod
-    def of(cls, basis: Basis) -> "Family":
+    def of(cls, basis: Basis) -> Family:
         d = len(basis.white)
         white = basis.white[:, d:]
         functions, (first, second) = jnp.vstack([jnp.ones_like(basis.p0), white]), np.triu_indices(d + 1)
@@ -46,10 +46,10 @@ class Family(NamedTuple):
         at_p0 = products[d + 1 :].sum(axis=1) + jnp.diag(~basis.present)[np.triu_indices(d)]
         return cls(white, jnp.ptp(white, axis=1), products, at_p0[:, None])
 
-    def astype(self, dtype: Any) -> "Family":
+    def astype(self, dtype: Any) -> Family:
         return jax.tree.map(lambda array: array.astype(dtype), self)
 
-    def first_order(self) -> "Family":
+    def first_order(self) -> Family:
         """The same, but that it gives no second moments."""
         return self._replace(products=self.products[: len(self.white) + 1], at_p0=self.at_p0[:0])
 

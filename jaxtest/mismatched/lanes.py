@@ -19,7 +19,7 @@ class Fits(NamedTuple):
     status: Array  # [lanes]
 
     @classmethod
-    def starting_at(cls, params: Array) -> "Fits":
+    def starting_at(cls, params: Array) -> Fits:
         """Fits that have yet to converge."""
         lanes = params.shape[-1]
         return cls(params, jnp.zeros(lanes), jnp.full(lanes, Status.NOT_CONVERGED, jnp.int32))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+lazy import optax
 
 from jaxtest.checks import as_count, as_law
 from jaxtest.divergences import kl
@@ -66,8 +67,6 @@ def _standardise(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
 @functools.partial(jax.jit, static_argnames="steps")
 def _climb(start: Array, p0: Array, laws: Array, divergences: Array, steps: int) -> tuple[Array, Array]:
     """The best worst-case share on the way from `start`, and the features that had it."""
-    import optax
-
     optimizer = optax.adam(optax.cosine_decay_schedule(LEARNING_RATE, steps), b2=0.99)
 
     def loss(features: Array, temperature: Array) -> tuple[Array, Array]:

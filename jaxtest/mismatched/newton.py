@@ -1,16 +1,14 @@
 """The damped Newton step, as an optax transformation."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+lazy import optax
 
 from jaxtest.fusion import sum_rows
 from jaxtest.numerics import log1p
-
-if TYPE_CHECKING:
-    import optax
 
 
 class NewtonState(NamedTuple):
@@ -21,7 +19,7 @@ class NewtonState(NamedTuple):
     was_long: Array  # whether that step was longer than Newton's
 
 
-def newton() -> "optax.GradientTransformationExtraArgs":
+def newton() -> optax.GradientTransformationExtraArgs:
     """Newton's method for a smooth convex loss, damped far from the minimum: the default optimiser of the fit.
 
     The step is -t H⁻¹g. With λ² = gᵀH⁻¹g, t is near 1 for small λ, which keeps convergence quadratic, and
@@ -40,8 +38,6 @@ def newton() -> "optax.GradientTransformationExtraArgs":
     >>> print(f"{jnp.exp(r[0]):.3f}")
     2.000
     """
-    import optax  # a third of a second that most programs need not pay
-
     return optax.GradientTransformationExtraArgs(_init, _update)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxtest.sampling import alias, inversion, poisson, sparse, tables, tree
 
-Sampler = tables.Tables | sparse.Sparse | sparse.Lopsided | poisson.Poisson | inversion.Inversion
-Offer = tuple[float, Callable[[], Sampler]]
+type Sampler = tables.Tables | sparse.Sparse | sparse.Lopsided | poisson.Poisson | inversion.Inversion
+type Offer = tuple[float, Callable[[], Sampler]]
 
 # Nanoseconds on one CPU core, roughly. Only their ratios matter.
 LOOKUP, TABLE_ENTRY, SYMBOL, EMPTY = 3.3, 40.0, 4.3, 0.4

@@ -54,7 +54,7 @@ def normal(state: Array, index: Array) -> Array:
 
 
 def normal_cdf(w: Array) -> Array:
-    """Φ(w) within 1e-14, wherever `normal` can fall. Newer JAX lowers its erfc with the caller's 32-bit setting."""
+    """Φ(w) within 1e-14, wherever `normal` can fall. JAX lowers its erfc with the caller's 32-bit setting."""
     series = horner(w * w, [1 / math.prod(range(1, 2 * j + 2, 2)) for j in range(110)])
     return 0.5 + w * series * jnp.exp(-w * w / 2) / math.sqrt(2 * math.pi)
 

@@ -80,7 +80,7 @@ def _draw(sampler: Sampler | None, seeds: Array, *laws_and_sizes: Array, size: i
             return jnp.broadcast_to(array, (copies, keys, *rest)).reshape(-1, *rest)
 
         with _wide():
-            counts = _draw(sampler, *map(merged, arrays, is_batched[1:]), size=size, count=count)
+            counts = _draw(sampler, *map(merged, arrays, is_batched[1:], strict=True), size=size, count=count)
         return counts.reshape(copies, keys, count, size), True
 
     return call(sampler, seeds, *laws_and_sizes)

@@ -33,7 +33,7 @@ def private_folder() -> Path | None:
         root = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxtest"
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         state = root.stat()
-    except (OSError, RuntimeError):
+    except OSError, RuntimeError:
         return None
     if os.name == "posix" and (state.st_uid != os.getuid() or state.st_mode & 0o022):
         return None

@@ -4,8 +4,11 @@ import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+
+lazy import submitit
 
 from jaxtest.engine import devices
 from jaxtest.sweep import cache, commands, plan
@@ -35,9 +38,7 @@ class Task:
 
     def checkpoint(self) -> Any:
         """What submitit requeues at the time limit. It then exits, upon which the cells save their tallies."""
-        from submitit.helpers import DelayedSubmission
-
-        return DelayedSubmission(self)
+        return submitit.helpers.DelayedSubmission(self)
 
 
 def minutes(time: str) -> int:
@@ -56,7 +57,7 @@ def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbat
     if any("\n" in f"{name}{value}" for name, value in options.items()) or re.search(r"[%\n\\]", str(out.absolute())):
         raise ValueError("Slurm cannot take a line break in an option, nor % or \\ in the path of --out")
     checked, store = commands.check(file, out.absolute())
-    submitit = _submitit()
+    _check_slurm_is_at_hand()
     store.begin()
     done = set(store.census(store.cells).done)
     count = min(shards, len(store.cells))
@@ -84,11 +85,8 @@ def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbat
     commands.say(f"The last task to finish writes the report. Logs are in {out / 'slurm'}.")
 
 
-def _submitit() -> Any:
-    try:
-        import submitit
-    except ImportError:
-        raise ValueError("`jaxtest submit` needs submitit: install jaxtest with its `slurm` extra") from None
+def _check_slurm_is_at_hand() -> None:
+    if not find_spec("submitit"):
+        raise ValueError("`jaxtest submit` needs submitit: install jaxtest with its `slurm` extra")
     if not (shutil.which("sbatch") and shutil.which("srun")):
         raise ValueError("Slurm's sbatch and srun are not on the PATH; with another scheduler, use `run --shard I/K`")
-    return submitit

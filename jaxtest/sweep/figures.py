@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -16,8 +16,6 @@ from jaxtest.sweep import overview
 from jaxtest.sweep.grid import Cell, describe, sizes_at
 from jaxtest.sweep.store import Manifest, Store
 from jaxtest.sweep.summary import Summary
-
-T = TypeVar("T")
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_TICKS = 3, 4, 3, 6
 _LONGEST_TITLE = 31
@@ -50,7 +48,7 @@ def _is_deep(manifest: Manifest, log_misses: np.ndarray) -> bool:
     return manifest.method != "monte_carlo" and bool(np.any((log_misses < -10) & np.isfinite(log_misses)))
 
 
-def _spread(values: Sequence[T], most: int) -> list[T]:
+def _spread[T](values: Sequence[T], most: int) -> list[T]:
     """At most `most` of the values, evenly spaced from the first to the last."""
     return [values[round(index)] for index in np.linspace(0, len(values) - 1, min(most, len(values)))]
 

@@ -16,7 +16,7 @@ from jaxtest.sweep.grid import Cell, describe, sizes_at
 from jaxtest.sweep.rules import Rule, blamed_on, digest
 from jaxtest.sweep.store import Identity, Manifest, Store
 
-Source = str | Path | Mapping[str, Any]
+type Source = str | Path | Mapping[str, Any]
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,8 @@ from jaxtest.sweep import archive, overview, page
 from jaxtest.sweep.grid import Cell
 from jaxtest.sweep.store import Store
 from jaxtest.sweep.summary import Summary
+lazy from jaxtest import plot  # matplotlib takes half a second to import
+lazy from jaxtest.sweep.figures import draw
 
 SHORT_TABLE_ROWS = 24
 _RECEIPT = ".outputs.json"
@@ -47,11 +49,8 @@ def write(store: Store, cells: Sequence[Cell], *, figures: bool, again: bool = F
 
 
 def _write_figures(store: Store, summary: Summary) -> Iterator[tuple[str, str, bytes]]:
-    from jaxtest import plot  # matplotlib takes half a second to import
-    from jaxtest.sweep import figures
-
     with plot.style():
-        for name, caption, figure in figures.draw(store, summary):
+        for name, caption, figure in draw(store, summary):
             for kind in ("png", "pdf"):
                 figure.savefig(buffer := io.BytesIO(), format=kind)
                 figure.set_layout_engine(None)  # laid out once
@@ -73,5 +72,5 @@ def _checksums(folder: Path, names: Sequence[str]) -> dict[str, int]:
 def _receipt(folder: Path) -> dict[str, Any]:
     try:
         return json.loads((folder / _RECEIPT).read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {"inputs": None, "files": {}}

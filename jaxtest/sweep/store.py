@@ -164,7 +164,7 @@ class Store:
 def _refuse_other_versions(path: Path) -> None:
     try:
         version = json.loads(path.read_bytes())["format_version"]
-    except (FileNotFoundError, ValueError, LookupError, TypeError):
+    except FileNotFoundError, ValueError, LookupError, TypeError:
         return
     if version != FORMAT_VERSION:
         raise ValueError(f"{path} has format version {version}, but this jaxtest reads {FORMAT_VERSION}: upgrade it")

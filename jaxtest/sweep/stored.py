@@ -3,18 +3,15 @@
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import pandas
+lazy import xarray
 
 from jaxtest.results import Result
 from jaxtest.sweep.grid import Cell, describe, sizes_at
 from jaxtest.sweep.store import Store
 from jaxtest.sweep.summary import COLUMNS, MEASURES, Summary
-
-if TYPE_CHECKING:
-    import pandas
-    import xarray
 
 
 class SweepResults(Mapping[Cell, dict[str, Result]]):
@@ -46,20 +43,16 @@ class SweepResults(Mapping[Cell, dict[str, Result]]):
     def __repr__(self) -> str:
         return f"<{len(self):,} of {len(self._store.cells):,} cells in {self._store.folder}>"
 
-    def to_pandas(self) -> "pandas.DataFrame":
+    def to_pandas(self) -> pandas.DataFrame:
         """The rows of summary.csv. Needs the `xarray` extra."""
-        import pandas
-
         return pandas.DataFrame(self._summary.rows(), columns=list(COLUMNS))
 
-    def to_xarray(self) -> "xarray.Dataset":
+    def to_xarray(self) -> xarray.Dataset:
         """The measures of summary.csv over (alphabet_size, n, n_train, pair, statistic, level), NaN if unfinished.
 
         `n_train` is labelled '50', '(50, 15)' or '2n', with its sizes in the coordinates `n_train0` and `n_train1`.
         Needs the `xarray` extra.
         """
-        import xarray
-
         manifest, grid = self._store.manifest, self._store.manifest.grid
         axes = {
             "alphabet_size": list(grid.alphabet_size),

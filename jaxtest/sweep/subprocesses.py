@@ -58,7 +58,7 @@ class Subprocess:
             _send(self._requests, cell)
             while (reply := pickle.load(self._replies))[0] in self._listeners:
                 self._listeners[reply[0]](reply[1])
-        except (EOFError, BrokenPipeError):
+        except EOFError, BrokenPipeError:
             raise ChildProcessError(f"a worker process ended with status {self.process.wait()}") from None
         if isinstance(reply[1], Exception):
             raise reply[1]

@@ -3,14 +3,12 @@
 import difflib
 import sys
 from collections.abc import Collection, Iterable, Mapping
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from jaxtest.checks import as_count
-
-T = TypeVar("T")
 
 
 class BadKey(ValueError):
@@ -68,7 +66,7 @@ class Table(BaseModel):
         return spell_keys(table, cls.model_fields)
 
 
-Models = Mapping[str, type[Table]]
+type Models = Mapping[str, type[Table]]
 
 
 def choose(table: Any, tag: str, models: Models, default: str | None = None) -> Table:
@@ -93,7 +91,7 @@ def listed(value: Any) -> list[Any]:
     return values
 
 
-def distinct(values: Iterable[T]) -> tuple[T, ...]:
+def distinct[T](values: Iterable[T]) -> tuple[T, ...]:
     """`values` in their order, without repeats."""
     return tuple(dict.fromkeys(values))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.special import expit, log_expit
+lazy from scipy.optimize.elementwise import find_root
 
 from jaxtest.theory.inputs import Floats
 
@@ -71,7 +72,6 @@ def jensen_shannon(log0: Floats, log1: Floats, log_k: Floats) -> Floats:
 
 def root(function: Callable[..., Floats], low: Floats | float, high: Floats | float, *arrays: Floats) -> Floats:
     """For each row, where the increasing `function(x, *arrays)` crosses 0, or the nearer end if it does not."""
-    from scipy.optimize.elementwise import find_root  # a slow import, which `import jaxtest` must not pay for
 
     def on_open_rows(x: Floats, rows: Floats) -> Floats:
         return function(x, *(array[rows.astype(np.intp)] for array in arrays))

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxtest.checks import as_law, as_numbers, check_labels
 
-Floats = NDArray[np.float64]
+type Floats = NDArray[np.float64]
 
 _BLOCK = 2**16  # numbers in one block of rows: a solver's temporaries then stay in the cache
 

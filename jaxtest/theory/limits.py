@@ -172,7 +172,7 @@ def gutman_second_order(p0: ArrayLike, p1: ArrayLike, ratio: ArrayLike, n: Array
 
 
 def _free_symbols(log_p: Floats) -> Floats:
-    return (log_p > -np.inf).sum(-1) - 1.0
+    return (log_p > -np.inf).sum(-1, dtype=np.float64) - 1
 
 
 def _log_ratio_moments(log_p: Floats, log_q: Floats) -> tuple[Floats, Floats]:

@@ -9,18 +9,21 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from jaxtest.labels import LAWS, SAMPLES, align, alphabet_of, labelled, labelled_like, read, rounding_of, unlabelled
+
 MAX_SYMBOLS = 10**6
 MAX_SAMPLES = 10**9
 MAX_TRIALS = 10**13
-
-SAMPLES = ("x", "train0", "train1")
-LAWS = ("p", "q", "p0", "p1", "alternatives")
 
 # A law may be a float32 one, or have been one. The pure functions allow more, for finite differences.
 LAW_TOLERANCE = 1e-6
 CALL_TOLERANCE = 5e-4
 
-type Values = Any  # numbers in any container: a list, a tuple, or a NumPy, JAX or pandas array
+FLOAT64_ROUNDING = 2.0**-53
+# For each narrow float type: its bits of precision, and the most digits of a decimal that is taken to be meant.
+NARROW_TYPES = {"float32": (24, 5), "float16": (11, 3), "bfloat16": (8, 2)}
+
+type Values = Any  # numbers in any container: a list, an array, a dict, a column or a frame
 
 
 def is_traced(values: Any) -> bool:
@@ -69,16 +72,57 @@ def as_probability(name: str, value: Any) -> float:
 
 
 def as_law(name: str, values: Any) -> np.ndarray:
-    """One probability vector, as read-only float64 that sums to 1."""
-    array = as_numbers(name, values)
+    """One probability vector, as read-only float64 that sums to 1. It carries its labels and rounding, if any."""
+    given = read(name, values)
+    array = as_numbers(name, given)
     if array.ndim != 1:
         raise ValueError(f"{name} must be a vector with a probability for each symbol, but has shape {array.shape}")
-    check_laws(name, array, LAW_TOLERANCE, getattr(values, "dtype", None))
-    law = array.astype(np.float64)
+    check_laws(name, array, LAW_TOLERANCE, getattr(given, "dtype", None))
+    law, rounding = as_meant(given, are_laws=True)
     if abs(law.sum() - 1) > 1e-15:  # a law that passes through twice keeps its bits
         law /= law.sum()
     law.flags.writeable = False
-    return law
+    return labelled(law, alphabet_of(given), rounding)
+
+
+def as_meant(given: Any, *, are_laws: bool) -> tuple[np.ndarray, float]:
+    """Valid laws or weights [..., |A|] in float64, and the relative rounding that a narrow type left in them, or 0.
+
+    A row has been through float32 if that is its type, or if float32 holds every entry. Such a row has no rounding
+    if it is exact, like [0.5, 0.25, 0.25], or if it is what short decimals round to. It is then read as those.
+
+    >>> as_meant(np.float32([0.3, 0.7]), are_laws=True)[0].tolist()
+    [0.3, 0.7]
+    >>> as_meant(np.float32([1 / 3, 2 / 3]), are_laws=True)[1] == 2**-24
+    True
+    """
+    array = np.asarray(given)
+    values = array.astype(np.float64)
+    is_narrow = array.dtype.name in NARROW_TYPES
+    if rounding_of(given) and not is_narrow:
+        return values, rounding_of(given)
+    narrow = array.dtype if is_narrow else np.dtype(np.float32)
+    bits, digits = NARROW_TYPES[narrow.name]
+    with np.errstate(over="ignore", under="ignore"):
+        rounded = np.asarray((values.astype(narrow) == values).all(axis=-1))
+        if rounded.any():
+            rounded &= ~_is_exact(values, bits, 2.0**bits if is_narrow else np.inf, are_laws)
+        if not rounded.any():
+            return values, rounding_of(given)
+        rows = values[rounded]
+        decimals = np.reshape([float(f"{value:.{digits}g}") for value in rows.ravel().tolist()], rows.shape)
+        meant = (decimals.astype(narrow) == rows).all(axis=-1)
+    if are_laws:
+        meant &= np.abs(decimals.sum(axis=-1) - 1) < 1e-12
+    values[rounded] = np.where(meant[:, None], decimals, rows)
+    return values, max(rounding_of(given), 0.0 if meant.all() else 2.0**-bits)
+
+
+def _is_exact(rows: np.ndarray, bits: int, largest_whole: float, are_laws: bool) -> np.ndarray:
+    """Which rows hold only whole numbers, or leave the last third of their `bits` unused, as rounding seldom does."""
+    whole = ((rows % 1 == 0) & (rows <= largest_whole)).all(axis=-1)
+    short = (np.ldexp(np.frexp(rows)[0], 2 * bits // 3) % 1 == 0).all(axis=-1)
+    return short & (rows.sum(axis=-1) == 1) if are_laws else short | whole
 
 
 def check_weights(name: str, array: np.ndarray) -> None:
@@ -123,6 +167,8 @@ def check_counts(name: str, array: np.ndarray) -> None:
 
 def as_operand(name: str, values: Any) -> Any:
     """An argument of a pure function as an array, checked as far as its name and its values allow."""
+    if name in SAMPLES + LAWS:
+        values = read(name, values)
     if is_traced(values):
         return jax.numpy.asarray(values)
     array = as_numbers(name, values)
@@ -136,7 +182,7 @@ def as_operand(name: str, values: Any) -> Any:
         raise ValueError(f"{name} must not be negative, but is {values}")
     elif name == "prior" and np.any(array <= 0):
         raise ValueError(f"prior must be positive, but is {values}")
-    return values if isinstance(values, jax.Array | float | int) else array
+    return values if isinstance(values, jax.Array | float | int) else labelled_like(values, array)
 
 
 def check_one_alphabet(operands: dict[str, Any]) -> None:
@@ -146,16 +192,6 @@ def check_one_alphabet(operands: dict[str, Any]) -> None:
         found = ", ".join(f"{name} has shape {np.shape(operands[name])}" for name in sizes)
         hint = "; for a sequence of symbols, use jaxtest.count_symbols" if set(sizes) & set(SAMPLES) else ""
         raise ValueError(f"the last axes must have the same length, the alphabet's, but {found}{hint}")
-
-
-def check_labels(given: dict[str, Any]) -> None:
-    """Refuse pandas objects whose symbols are in different orders, as those of `value_counts` usually are."""
-    labels = {name: tuple(value.keys()) for name, value in given.items() if hasattr(value, "keys")}
-    if len(set(labels.values())) > 1:
-        raise ValueError(
-            f"{' and '.join(labels)} are labelled differently, but symbols are matched by position; "
-            "reindex them alike, or count raw samples together with jaxtest.count_labels"
-        )
 
 
 def nan_when[Function: Callable[..., Any]](cause: str) -> Callable[[Function], Function]:
@@ -181,8 +217,12 @@ def checked[Function: Callable[..., Any]](function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
         operands = {name: as_operand(name, value) for name, value in given.items()}
-        check_labels({name: value for name, value in given.items() if name in SAMPLES + LAWS})
+        over_symbols = align({name: value for name, value in operands.items() if name in SAMPLES + LAWS})
+        operands |= over_symbols
         check_one_alphabet(operands)
-        return compiled(**operands)
+        result = compiled(**{name: unlabelled(value) for name, value in operands.items()})
+        if function.__name__ == "tilt":  # the one whose result runs over the symbols
+            return labelled(result, alphabet_of(over_symbols["p0"]) or alphabet_of(over_symbols["p1"]))
+        return result
 
     return cast(Function, call)

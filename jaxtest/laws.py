@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxtest.checks import MAX_SYMBOLS, as_count, as_numbers, check_weights
+from jaxtest.checks import FLOAT64_ROUNDING, MAX_SYMBOLS, as_count, as_meant, as_numbers, check_weights
+from jaxtest.labels import alphabet_of, labelled, read
 
 
 def _symbols(size: int) -> np.ndarray:
@@ -22,16 +23,26 @@ def _from_logs(name: str, value: float, logs: np.ndarray) -> np.ndarray:
 def from_weights(weights: Any) -> np.ndarray:
     """The law proportional to non-negative `weights` [..., |A|], such as counts or percentages.
 
+    Labelled weights give a law that keeps their `labels`. Several in a list are matched by label, and one that lacks
+    a label has a weight of 0 there. Weights in float32 are read as the short decimals that they stand for, if any.
+
     >>> from_weights([9, 3, 3, 1]).tolist()
     [0.5625, 0.1875, 0.1875, 0.0625]
+    >>> p0, p1 = from_weights([{"no": 3, "yes": 1}, {"yes": 5}])
+    >>> p1.labels, p1.tolist()
+    (('no', 'yes'), [0.0, 1.0])
     """
-    array = as_numbers("weights", weights).astype(np.float64)
-    check_weights("weights", array)
+    given = read("weights", weights)
+    check_weights("weights", as_numbers("weights", given).astype(np.float64))
+    array, rounding = as_meant(given, are_laws=False)
     largest = array.max(axis=-1, keepdims=True)
     if not largest.all():
         raise ValueError("weights must not all be 0")
     array = np.ldexp(array, -np.frexp(largest)[1])  # exact, and the sum cannot overflow
-    return array / array.sum(axis=-1, keepdims=True)
+    law = array / array.sum(axis=-1, keepdims=True)
+    if not rounding and as_meant(law, are_laws=True)[1]:  # counts out of 2^20, say, which only look like float32
+        rounding = FLOAT64_ROUNDING
+    return labelled(law, alphabet_of(given), rounding)
 
 
 def uniform(size: int) -> np.ndarray:

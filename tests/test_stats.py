@@ -294,19 +294,6 @@ def test_families_of_laws():
     assert jt.laws.from_weights([1e308, 1e308]).tolist() == jt.laws.uniform(2).tolist() == [0.5, 0.5]
 
 
-@pytest.mark.parametrize(
-    "function", [jt.kl, jt.theory.chernoff_information, lambda q, p0: jt.fit_mismatched(q, p0, [0, 1])]
-)
-def test_labels_in_another_order_are_refused(function):
-    with pytest.raises(ValueError, match="labelled differently"):
-        function(pd.Series({"b": 0.9, "a": 0.1}), pd.Series({"a": 0.1, "b": 0.9}))
-
-
-def test_value_counts_in_another_order_are_refused():
-    with pytest.raises(ValueError, match="x and train0 are labelled differently"):
-        jt.stats.gutman(*(pd.Series(list(sample)).value_counts() for sample in ("aaab", "bbba")))
-
-
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_probability_near_the_smallest_float_keeps_its_digits(dtype):
     rare = np.finfo(dtype).tiny * np.geomspace(1, 1e4, 200, dtype=dtype)

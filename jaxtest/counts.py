@@ -26,6 +26,8 @@ def count_symbols(symbols: Any, alphabet_size: int) -> Array:
     size = as_count("alphabet_size", alphabet_size, least=1, limit=MAX_SYMBOLS)
     traced = is_traced(symbols)
     sequences = jnp.asarray(symbols) if traced else as_numbers("symbols", symbols)
+    if hasattr(symbols, "columns") and sequences.shape[-1] == 1:  # a frame of one column is that column
+        sequences = sequences[:, 0]
     if sequences.ndim == 0:
         raise ValueError("symbols must be a sequence, not a single value")
     sequences = sequences.astype(float if sequences.dtype.kind == "f" else int)

@@ -8,12 +8,13 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from jaxtest.checks import MAX_SYMBOLS, as_count, as_numbers
+from jaxtest.labels import Alphabet, is_missing, labelled, read_observations, refuse_numbers_as_text
 
 Missing = Literal["error", "drop", "count"]
 
 
 class LabelCounts(NamedTuple):
-    """The shared `alphabet` of labels, and `counts [samples, |A|]` in its order."""
+    """The shared `alphabet` of labels, and `counts [samples, |A|]` in its order, which carry those labels."""
 
     alphabet: tuple[Hashable, ...]
     counts: NDArray[np.int64]
@@ -31,12 +32,14 @@ def count_labels(
 ) -> LabelCounts:
     """Count each sample's labels on one shared alphabet (the types of the thesis's 2.11, times n).
 
-    A sample is a one-dimensional sequence of hashable labels: a list, a string, an array or a pandas column.
+    A sample is a one-dimensional sequence of hashable labels: a list, a string, an array, or a column of pandas,
+    polars or Arrow. The counts carry their labels, and other functions match them by those.
+
     By default the alphabet is the declared categories of any categorical columns in their order, then the
     other labels seen, sorted if they can be. Pass `alphabet` to fix the order, as a law p0 needs, or to keep
     labels that were not seen; a label outside it is an error.
 
-    Missing values (None, NaN, NaT, pandas.NA, masked entries) are an error unless `missing` is "drop", or
+    Missing values (None, NaN, NaT, pandas.NA, nulls, masked entries) are an error unless `missing` is "drop", or
     "count", which makes them one more symbol, None, placed last unless `alphabet` holds it.
 
     >>> alphabet, (x, train0) = count_labels(["no", "yes", "no"], ["yes", "maybe"])
@@ -44,8 +47,9 @@ def count_labels(
     (('maybe', 'no', 'yes'), [0, 2, 1], [1, 0, 1])
     """
     _check_call(samples, missing)
-    tallies, absent = zip(*(_tally(index, sample, missing) for index, sample in enumerate(samples)), strict=True)
-    labels = _shared_alphabet(samples, tallies) if alphabet is None else _given_alphabet(alphabet, tallies)
+    columns, categories = zip(*map(read_observations, samples), strict=True)
+    tallies, absent = zip(*(_tally(index, column, missing) for index, column in enumerate(columns)), strict=True)
+    labels = _shared_alphabet(categories, tallies) if alphabet is None else _given_alphabet(alphabet, tallies)
     if missing == "count" and None not in labels:
         labels.append(None)
     if len(labels) > MAX_SYMBOLS:
@@ -55,7 +59,7 @@ def count_labels(
     counts = np.array([[tally.get(label, 0) for label in labels] for tally in tallies], dtype=np.int64)
     if missing == "count":
         counts[:, labels.index(None)] = absent
-    return LabelCounts(tuple(labels), counts)
+    return LabelCounts(tuple(labels), labelled(counts, Alphabet(tuple(labels))))
 
 
 def count_cells(*samples: ArrayLike, partition: int | ArrayLike, missing: Missing = "error") -> CellCounts:
@@ -73,7 +77,8 @@ def count_cells(*samples: ArrayLike, partition: int | ArrayLike, missing: Missin
     ([0, 1, 2], [1, 2, 0])
     """
     _check_call(samples, missing)
-    values, absent = zip(*(_reals(index, sample, missing) for index, sample in enumerate(samples)), strict=True)
+    columns = [read_observations(sample)[0] for sample in samples]
+    values, absent = zip(*(_reals(index, column, missing) for index, column in enumerate(columns)), strict=True)
     edges = _quantile_edges(np.concatenate(values), partition) if np.ndim(partition) == 0 else _given_edges(partition)
     counts = np.array([np.bincount(np.searchsorted(edges, v, side="right"), minlength=len(edges) + 1) for v in values])
     return CellCounts(edges, np.column_stack([counts, absent]) if missing == "count" else counts)
@@ -87,7 +92,7 @@ def _check_call(samples: Sequence[Any], missing: str) -> None:
     for index, sample in enumerate(samples):
         if isinstance(sample, Mapping | Set) or not isinstance(sample, Iterable):
             raise ValueError(f"sample {index} must be a sequence of observations, got {type(sample).__name__}")
-        if (axes := getattr(sample, "ndim", 1)) != 1:
+        if (axes := len(getattr(sample, "shape", [0]))) != 1:
             raise ValueError(f"sample {index} must be one-dimensional, such as one column; it has {axes} axes")
 
 
@@ -99,11 +104,6 @@ def _check_sizes(index: int, present: int, absent: int, missing: Missing) -> Non
         )
     if present == 0 and not (absent and missing == "count"):
         raise ValueError(f"sample {index} has no values to count")
-
-
-def _is_missing(label: object) -> bool:
-    differs = label != label  # True for NaN and NaT; pandas.NA and a masked entry answer with themselves
-    return label is None or (differs is label and not isinstance(label, bool | np.bool_)) or bool(differs)
 
 
 def _items(sample: Any) -> Iterable[Any]:
@@ -127,41 +127,27 @@ def _tally(index: int, sample: Any, missing: Missing) -> tuple[dict[Hashable, in
             seen = Counter(_items(sample))
         except TypeError as error:
             raise ValueError(f"sample {index} must hold labels such as numbers, strings or tuples: {error}") from None
-    tally = {label: count for label, count in seen.items() if not _is_missing(label)}
+    tally = {label: count for label, count in seen.items() if not is_missing(label)}
     present = sum(tally.values())
     absent = sum(seen.values()) - present
     _check_sizes(index, present, absent, missing)
     return tally, absent
 
 
-def _shared_alphabet(samples: Sequence[Any], tallies: Sequence[Mapping[Hashable, int]]) -> list[Hashable]:
-    declared = [label for sample in samples for label in getattr(getattr(sample, "dtype", None), "categories", ())]
+def _shared_alphabet(categories: Sequence[list[Hashable]], tallies: Sequence[Mapping[Hashable, int]]) -> list[Hashable]:
+    declared = [label for of_sample in categories for label in of_sample]
     seen: list[Any] = list({label: None for tally in tallies for label in tally})
     try:
         seen = sorted(seen)
     except TypeError:  # labels of several types, left in the order of their first appearance
-        _refuse_numbers_as_text(seen)
+        refuse_numbers_as_text(seen)
     return list(dict.fromkeys(declared + seen))
-
-
-def _refuse_numbers_as_text(labels: Sequence[Hashable]) -> None:
-    """A column read as text beside one read as numbers would share no symbol, and look as different as can be."""
-    others = {label for label in labels if not isinstance(label, str)}
-    for label in labels:
-        try:
-            twice = isinstance(label, str) and float(label) in others
-        except ValueError:
-            continue
-        if twice:
-            raise ValueError(
-                f"the label {label!r} occurs both as text and as a number; convert the samples to one type"
-            )
 
 
 def _given_alphabet(alphabet: Iterable[Hashable], tallies: Sequence[Mapping[Hashable, int]]) -> list[Hashable]:
     if isinstance(alphabet, set | frozenset) or not isinstance(alphabet, Iterable):
         raise ValueError(f"alphabet must list the labels in order, got {type(alphabet).__name__}")
-    labels = [None if _is_missing(label) else label for label in _items(alphabet)]
+    labels = [None if is_missing(label) else label for label in _items(read_observations(alphabet)[0])]
     known = Counter(labels)
     if len(known) < len(labels):
         raise ValueError(f"alphabet lists {known.most_common(1)[0][0]!r} more than once")
@@ -176,7 +162,7 @@ def _reals(index: int, sample: Any, missing: Missing) -> tuple[NDArray[np.float6
     if _holds(sample, "mMc") or isinstance(sample, str):
         raise ValueError(f"sample {index} must hold real numbers, got {getattr(sample, 'dtype', 'text')}")
     try:
-        items = sample if _holds(sample, "biuf") else [np.nan if _is_missing(v) else float(v) for v in _items(sample)]
+        items = sample if _holds(sample, "biuf") else [np.nan if is_missing(v) else float(v) for v in _items(sample)]
     except (TypeError, ValueError) as error:
         raise ValueError(f"sample {index} must hold real numbers: {error}") from None
     values = np.asarray(items, dtype=np.float64)

@@ -1,7 +1,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+import xarray as xr
 
 from jaxtest import count_cells, count_labels
 
@@ -20,6 +23,11 @@ CODES = [3, 1, 3, 7, 3, 1]
         pd.Index,
         pd.Categorical,
         np.ma.array,
+        pl.Series,
+        pa.array,
+        xr.DataArray,
+        lambda v: pa.chunked_array([v[:2], v[2:]]),
+        lambda v: pa.chunked_array([v]).dictionary_encode(),
         lambda v: np.array(v, dtype=np.float32),
         lambda v: np.array(v, dtype=object),
         lambda v: pd.Series(v, dtype="Int64", index=range(10, 16)),
@@ -46,11 +54,30 @@ def test_booleans_tuples_dates_and_mixed_types_are_labels():
     assert count_labels([2, "other", 1, 2]).alphabet == (2, "other", 1)
 
 
-def test_categories_keep_their_order_and_unused_levels():
-    column = pd.Series(pd.Categorical(["high", "low", "high"], categories=["low", "middle", "high"]))
+LEVELS = pd.Categorical(["high", "low", "high"], categories=["low", "middle", "high"], ordered=True)
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Series(LEVELS),
+        pd.Series(LEVELS.as_unordered()),
+        pl.Series(list(LEVELS), dtype=pl.Enum(list(LEVELS.categories))),
+        pa.array(LEVELS),
+        pa.chunked_array([pa.array(LEVELS[:1]), pa.array(LEVELS[1:])]),
+    ],
+)
+def test_categories_keep_their_order_and_unused_levels(column):
     alphabet, counts = count_labels(column, ["absurd", "low"])
     assert alphabet == ("low", "middle", "high", "absurd")
     assert counts.tolist() == [[1, 0, 2, 0], [1, 0, 0, 1]]
+
+
+def test_a_polars_categorical_has_only_its_own_labels():
+    other, column = (pl.Series(labels, dtype=pl.Categorical) for labels in (["elsewhere"], ["up", None, "down", "up"]))
+    alphabet, counts = count_labels(column, missing="count")
+    assert other[0] not in alphabet
+    assert (alphabet, counts.tolist()) == (("down", "up", None), [[1, 2, 1]])
 
 
 def test_a_given_alphabet_sets_the_order():
@@ -70,6 +97,10 @@ def test_a_given_alphabet_sets_the_order():
         pd.Series([1, None, 2, None, 1]),
         pd.Series([1, None, 2, None, 1], dtype="Int64"),
         pd.Series([1, None, 2, None, 1], dtype="category"),
+        pl.Series([1, None, 2, None, 1]),
+        pl.Series([1, None, 2, np.nan, 1], dtype=pl.Float64),
+        pa.array([1, None, 2, None, 1]),
+        pa.chunked_array([[1, None], [2, None, 1]]),
     ],
 )
 def test_missing_values_are_never_lost_silently(sample):
@@ -91,6 +122,7 @@ def test_missing_values_are_never_lost_silently(sample):
         (({"a": 3},), {}, "sequence of observations, got dict"),
         (({"a", "b"},), {}, "sequence of observations, got set"),
         ((pd.DataFrame({"a": [1]}),), {}, "one-dimensional"),
+        ((pl.DataFrame({"a": [1]}),), {}, "one-dimensional"),
         (([[1, 2], [3]],), {}, "must hold labels"),
         (([1, 2], ["1", "2"]), {}, "both as text and as a number"),
         (([1.0, 2.5], ["x", "1"]), {}, "both as text and as a number"),

@@ -3,10 +3,13 @@
 The mismatched divergence depends only on the span of the rows and the constant, so no basis here holds a constant.
 """
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxtest.checks import MAX_SYMBOLS, as_count, as_law
+from jaxtest.labels import align, alphabet_of, labelled, read, unlabelled
 
 MAX_FEATURES = 1000
 MAX_ENTRIES = 10**8
@@ -65,12 +68,14 @@ def indicators(partition: ArrayLike) -> np.ndarray:
     """The indicator of each cell of a partition, in the order of the sorted labels, as [cells, |A|].
 
     `partition` gives each symbol the label of its cell. With this basis the mismatched test is Hoeffding's test
-    on the cells, with one degree of freedom fewer than there are cells.
+    on the cells, with one degree of freedom fewer than there are cells. A dict or a Series from symbols to cells
+    gives features that are labelled by those symbols.
 
     >>> indicators(["low", "low", "high"])
     array([[0., 0., 1.],
            [1., 1., 0.]])
     """
+    partition = read("partition", partition)
     try:
         labels = np.asarray(partition)
         cells, cell_of = np.unique(labels, return_inverse=True)
@@ -79,7 +84,8 @@ def indicators(partition: ArrayLike) -> np.ndarray:
     if labels.ndim != 1 or labels.size == 0:
         raise ValueError(f"partition must hold one cell label for each symbol, but has shape {labels.shape}")
     check_size(len(cells), len(labels))
-    return (cell_of == np.arange(len(cells))[:, None]).astype(np.float64)
+    rows = (cell_of == np.arange(len(cells))[:, None]).astype(np.float64)
+    return labelled(rows, alphabet_of(partition))
 
 
 def log_ratios(p0: ArrayLike, alternatives: ArrayLike) -> np.ndarray:
@@ -91,23 +97,26 @@ def log_ratios(p0: ArrayLike, alternatives: ArrayLike) -> np.ndarray:
     >>> log_ratios([0.5, 0.5], [[0.25, 0.75]]).round(3)
     array([[-0.693,  0.405]])
     """
-    null = as_law("p0", p0)
-    laws = as_alternatives(alternatives, len(null))
+    given = align({"p0": p0, "alternatives": alternatives})
+    null, laws = as_hypotheses(**given)
     check_size(*laws.shape)
     for index, symbol in np.argwhere((laws > 0) != (null > 0))[:1]:
         raise ValueError(
             f"only one of p0 and alternatives[{index}] is 0 at symbol {symbol}, so their log ratio is infinite: "
             "give that symbol a small probability"
         )
-    return np.log(np.where(null > 0, laws, 1.0)) - np.log(np.where(null > 0, null, 1.0))
+    ratios = np.log(np.where(null > 0, laws, 1.0)) - np.log(np.where(null > 0, null, 1.0))
+    return labelled(ratios, alphabet_of(given["p0"]))
 
 
-def as_alternatives(alternatives: ArrayLike, size: int) -> np.ndarray:
-    """One law or several on `size` symbols, checked, as float64 [m, size]."""
+def as_hypotheses(p0: Any, alternatives: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The law p0 [|A|] and its alternatives [m, |A|], which may be one law, checked and as plain float64."""
+    null = unlabelled(as_law("p0", p0))
+    size = len(null)
     try:
         rows = np.atleast_2d(alternatives)
     except ValueError as error:
         raise ValueError(f"alternatives must be laws of {size} symbols each, as p0 is") from error
     if rows.ndim != 2 or rows.shape[1] != size or len(rows) == 0:
         raise ValueError(f"alternatives must have shape [m, {size}] to go with p0, not {list(rows.shape)}")
-    return np.stack([as_law(f"alternatives[{index}]", row) for index, row in enumerate(rows)])
+    return null, np.array([as_law(f"alternatives[{index}]", row) for index, row in enumerate(rows)])

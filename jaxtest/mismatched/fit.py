@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from jaxtest.checks import as_numbers, as_operand, check_labels, check_one_alphabet, is_traced, nan_when
+from jaxtest.checks import as_numbers, as_operand, check_one_alphabet, is_traced, nan_when
 from jaxtest.features import check_size
+from jaxtest.labels import align, unlabelled
 from jaxtest.mismatched.newton import is_newton
 from jaxtest.mismatched.solver import Solution, in_float64, solve
 from jaxtest.numerics import finite_or_zero
@@ -57,10 +58,12 @@ def mismatched(x: Any, p0: Any, *, features: Any, optimizer: Any = None) -> Arra
 
 
 def _checked_fit(name: str, weights: Any, p0: Any, features: Any, optimizer: Any) -> Fit:
-    operands = {name: as_operand(name, weights), "p0": as_operand("p0", p0)}
-    check_labels({name: weights, "p0": p0})
+    if is_traced(features):
+        features = jnp.asarray(features)
+    given = align({name: as_operand(name, weights), "p0": as_operand("p0", p0), "features": features})
+    operands = {name: unlabelled(given[name]), "p0": unlabelled(given["p0"])}
     check_one_alphabet(operands)
-    features = _as_features(features, operands["p0"].shape[-1])
+    features = _as_features(given["features"], operands["p0"].shape[-1])
     if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
         raise ValueError(f"optimizer must be an optax optimiser, such as optax.lbfgs(), not {optimizer!r:.80}")
     dtype = jnp.result_type(float)
@@ -71,7 +74,7 @@ def _checked_fit(name: str, weights: Any, p0: Any, features: Any, optimizer: Any
 
 
 def _as_features(values: Any, size: int) -> Any:
-    features: Any = jnp.asarray(values) if is_traced(values) else as_numbers("features", values)
+    features: Any = values if is_traced(values) else as_numbers("features", values)
     if features.ndim == 1:
         features = features[None]
     if features.ndim == 0 or features.shape[-1] != size or features.shape[-2] == 0:

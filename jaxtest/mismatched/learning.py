@@ -9,9 +9,10 @@ import numpy as np
 from jax import Array, lax
 lazy import optax
 
-from jaxtest.checks import as_count, as_law
+from jaxtest.checks import as_count
 from jaxtest.divergences import kl
-from jaxtest.features import MAX_FEATURES, as_alternatives, check_size
+from jaxtest.features import MAX_FEATURES, as_hypotheses, check_size
+from jaxtest.labels import align, alphabet_of, labelled
 from jaxtest.mismatched.fit import fit_mismatched
 
 STARTS = 4
@@ -26,8 +27,8 @@ def learn_features(p0: Any, alternatives: Any, d: int, *, steps: int = 400, seed
     principal components of the log ratios, their mean, and random mixtures. The best basis met is returned. The
     problem is not concave, so a better one may exist. An alternative equal to p0 has nothing to keep, and is ignored.
     """
-    null = as_law("p0", p0)
-    laws = as_alternatives(alternatives, len(null))
+    given = align({"p0": p0, "alternatives": alternatives})
+    null, laws = as_hypotheses(**given)
     d = as_count("d", d, least=1, limit=MAX_FEATURES)
     check_size(d, len(null))
     steps = as_count("steps", steps, least=1, limit=10**7)
@@ -41,7 +42,8 @@ def learn_features(p0: Any, alternatives: Any, d: int, *, steps: int = 400, seed
             raise ValueError("every law in alternatives equals p0, so there is no divergence to keep")
         laws, divergences = laws[distinct], divergences[distinct]
         runs = [_climb(start, null, laws, divergences, steps) for start in _starts(null, laws, d, rng)]
-        return np.array(max(runs, key=lambda run: float(run[0]))[1])
+        best = np.array(max(runs, key=lambda run: float(run[0]))[1])
+    return labelled(best, alphabet_of(given["p0"]))
 
 
 def _starts(p0: np.ndarray, laws: np.ndarray, d: int, rng: np.random.Generator) -> list[np.ndarray]:

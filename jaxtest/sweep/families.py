@@ -9,6 +9,7 @@ from pydantic import BeforeValidator, SerializeAsAny, model_validator
 
 from jaxtest import features, laws
 from jaxtest.checks import MAX_SYMBOLS, as_law
+from jaxtest.labels import rounding_of
 from jaxtest.sweep.tables import Models, Real, Table, choose, listed, number, spell_keys, whole
 
 
@@ -88,12 +89,13 @@ def _numbers(values: Any) -> list[float]:
 
 def _probabilities(values: list[float]) -> np.ndarray:
     try:
-        return as_law("the law", values)
+        law = as_law("the law", values)
     except ValueError:
         if len(values) > MAX_SYMBOLS or not (min(values) >= 0 and 0 < sum(values) < math.inf):
             raise
         advice = "to have counts, percentages or rounded values scaled to 1, write { weights = [...] }"
         raise ValueError(f"the law sums to {sum(values):.10g}, not 1; {advice}") from None
+    return np.array(values) if rounding_of(law) else law  # unscaled, so that `Problem` can tell it was float32
 
 
 def _written_out(probabilities: np.ndarray) -> Listed:

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from jaxtest.checks import as_count
+from jaxtest.labels import alphabet_of
 
 
 class BadKey(ValueError):
@@ -84,6 +85,8 @@ def choose(table: Any, tag: str, models: Models, default: str | None = None) -> 
 
 def listed(value: Any) -> list[Any]:
     """`value` as a list that is not empty, so that one value may stand for a list of one."""
+    if alphabet_of(value):
+        raise ValueError("a sweep has no labels for its symbols; put every array in one order, and pass its .tolist()")
     value = value.tolist() if isinstance(value, np.ndarray) else value
     values = list(value) if isinstance(value, list | tuple | range) else [value]
     if not values:

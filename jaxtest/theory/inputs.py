@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxtest.checks import as_law, as_numbers, check_labels
+from jaxtest.checks import as_law, as_numbers
+from jaxtest.labels import align, read
 
 type Floats = NDArray[np.float64]
 
@@ -48,16 +49,17 @@ def wholes(name: str, values: ArrayLike) -> Floats:
 
 def log_laws(name: str, values: ArrayLike) -> Floats:
     """The logs of a law `[|A|]`, or of a stack of laws `[..., |A|]`."""
-    array = as_numbers(name, values)
-    laws = np.apply_along_axis(lambda law: as_law(name, law), -1, array) if array.ndim > 1 else as_law(name, values)
+    given = read(name, values)
+    array = as_numbers(name, given)
+    laws = np.apply_along_axis(lambda law: as_law(name, law), -1, array) if array.ndim > 1 else as_law(name, given)
     with np.errstate(divide="ignore"):
-        return np.log(laws)
+        return np.log(np.asarray(laws))
 
 
 def log_pair(p0: ArrayLike, p1: ArrayLike) -> tuple[Floats, Floats]:
     """The logs of both hypotheses' laws, which must share an alphabet."""
-    log0, log1 = log_laws("p0", p0), log_laws("p1", p1)
-    check_labels({"p0": p0, "p1": p1})
+    given = align({"p0": p0, "p1": p1})
+    log0, log1 = log_laws("p0", given["p0"]), log_laws("p1", given["p1"])
     if log0.shape[-1] != log1.shape[-1]:
         raise ValueError(f"p0 and p1 must have the same length, got {log0.shape[-1]} and {log1.shape[-1]}")
     return log0, log1

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtrc, chdtri, ndtr, ndtri
 
 from jaxtest.checks import as_law
+from jaxtest.labels import align
 from jaxtest.theory.information import against_mixture, jensen_shannon, kl, log_ratio, variance
 from jaxtest.theory.inputs import Floats, log_pair, numbers, positives, probabilities, reals, sizes
 
@@ -30,8 +31,9 @@ def degrees_of_freedom(p0: ArrayLike, features: ArrayLike) -> int:
     >>> degrees_of_freedom([0.5, 0.3, 0.2], [[1, 1, 1], [0, 1, 2], [0, 2, 4]])
     1
     """
-    law = as_law("p0", p0)
-    rows, rounding = _features(features, len(law))
+    given = align({"p0": p0, "features": features})
+    law = np.asarray(as_law("p0", given["p0"]))
+    rows, rounding = _features(given["features"], len(law))
     return len(_span(rows[:, law > 0], rounding))
 
 
@@ -113,8 +115,9 @@ def mismatched_moments(
     >>> print(mismatched_moments([0.25, 0.5, 0.25], [0.04, 0.32, 0.64], 100, [[0, 1, 2]])[0].mean)
     0.005
     """
-    log0, log1 = log_pair(as_law("p0", p0), as_law("p1", p1))
-    rows, rounding = _features(features, len(log0))
+    given = align({"p0": p0, "p1": p1, "features": features})
+    log0, log1 = log_pair(as_law("p0", given["p0"]), as_law("p1", given["p1"]))
+    rows, rounding = _features(given["features"], len(log0))
     support = log0 > -np.inf
     basis, ratio = _span(rows[:, support], rounding), log_ratio(log1, log0)
     if not (np.isfinite(ratio).all() and _in_span(ratio[support], basis)):

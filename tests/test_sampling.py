@@ -283,11 +283,16 @@ def test_other_kinds_of_key(key):
     assert binomial_fit(np.asarray(counts[:, 0]), 50, 0.3) > 1e-4
 
 
+def test_no_samples_give_zero_counts():
+    assert jt.sample_counts(KEY, [0.2, 0.8], 0, 2).tolist() == [[0, 0], [0, 0]]
+    assert jt.sample_counts(KEY, [0.2, 0.8], [4, 0, 9]).sum(axis=-1).tolist() == [4, 0, 9]
+
+
 @pytest.mark.parametrize(
     ("p", "n", "message"),
     [
         ([0.5, 0.6], 5, "sum to 1"),
-        ([0.5, 0.5], 0, "at least 1"),
+        ([0.5, 0.5], -1, "at least 0"),
         ([0.5, 0.5], 2e9, "the limit is"),
         ([0.5, 0.5], 2.5, "whole"),
     ],

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxtest.checks import LAW_TOLERANCE, MAX_SAMPLES, MAX_TRIALS, as_count, as_numbers, check_laws, is_traced
+from jaxtest.labels import alphabet_of, labelled, read
 from jaxtest.sampling import bits, inversion
 from jaxtest.sampling.choice import Sampler, sampler_for
 
@@ -99,12 +100,15 @@ def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -
     `p` [..., |A|] and `n` [...] broadcast with `shape`. The draw is Multinomial(n, p) to within 1e-10 |A| in total
     variation, for n up to 1e9, without float64 enabled. It is fastest when p and n are concrete and single.
     Traced values cannot raise an error, so those that are no law or no size give counts of -1.
+    A labelled `p` gives a NumPy array with its labels, except under a transformation such as `jit`.
 
     >>> sample_counts(jax.random.key(0), [0.5, 0.3, 0.2], 10**9, (2,)).sum(axis=-1).tolist()
     [1000000000, 1000000000]
     """
     if isinstance(key, int | np.integer):
         raise ValueError(f"key must be a JAX key, such as jax.random.key({key}), not a plain number")
+    p = read("p", p)
+    alphabet = alphabet_of(p)
     if is_traced(p):
         p = lax.stop_gradient(jnp.asarray(p))
     else:
@@ -114,16 +118,16 @@ def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -
         n = lax.stop_gradient(jnp.asarray(n))
     else:
         for value in np.unique(as_numbers("n", n)):
-            as_count("n", value, least=1, limit=MAX_SAMPLES)
+            as_count("n", value, least=0, limit=MAX_SAMPLES)
         n = np.asarray(n, np.int32)
     lengths = [as_count("shape", length, least=0, limit=MAX_TRIALS) for length in np.atleast_1d(shape)]
     batch, size = np.broadcast_shapes(tuple(lengths), p.shape[:-1], n.shape), p.shape[-1]
     count = math.prod(batch)
     if count == 0:
-        return jnp.zeros((*batch, size), jnp.int32)
+        return labelled(jnp.zeros((*batch, size), jnp.int32), alphabet)
     seeds = jax.random.bits(key, (1, 2), jnp.uint32)
     with _wide():
-        if not is_traced([p, n]) and p.size == size and n.size == 1:
+        if not is_traced([p, n]) and p.size == size and n.size == 1 and n.item() > 0:
             arguments: tuple[Any, ...] = _sampler(p.tobytes(), n.item(), max(count, LEAST_DRAWS)), seeds
         else:
             laws = (p if p.size == size else jnp.broadcast_to(p, (*batch, size))).reshape(1, -1, size)
@@ -133,4 +137,5 @@ def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -
                 jnp.asarray(laws),
                 jnp.reshape(n if n.size == 1 else jnp.broadcast_to(n, batch), (1, -1)),
             )
-        return _draw(*arguments, size=size, count=count).reshape(*batch, size)
+        counts = _draw(*arguments, size=size, count=count).reshape(*batch, size)
+    return labelled(counts, alphabet)

@@ -5,7 +5,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-lazy from scipy.special import betainccinv, betaincinv  # a third of a second, which many runs never need
+lazy from scipy.special import (  # a third of a second, which many runs never need
+    betainc,
+    betaincc,
+    betainccinv,
+    betaincinv,
+)
 
 
 def _log(value: Any) -> Any:
@@ -13,11 +18,32 @@ def _log(value: Any) -> Any:
         return np.log(value)
 
 
+def _clopper_pearson(hits: np.ndarray, trials: int, tail: float, upper: bool) -> np.ndarray:
+    """The probability at which a count as far out as `hits` has the chance `tail`.
+
+    SciPy's inverse can be far off without a word, so it is put back into the function, and bisection mends it.
+    """
+    misses = trials - hits
+    a, b = (hits + 1, np.maximum(misses, 1)) if upper else (np.maximum(hits, 1), misses + 1)
+    chance, inverse = (betaincc, betainccinv) if upper else (betainc, betaincinv)
+    bound = inverse(a, b, tail)
+    wrong = np.flatnonzero(~(np.abs(chance(a, b, bound) / tail - 1) < 1e-6))
+    if len(wrong):
+        # Positive floats are in the order of their bits, so halving those ends on neighbouring floats.
+        low, high = (np.full(len(wrong), end).view(np.int64) for end in (0.0, 1.0))
+        while (high - low).max() > 1:
+            middle = (low + high) // 2
+            is_under = (chance(a[wrong], b[wrong], middle.view(np.float64)) > tail) == upper
+            low, high = np.where(is_under, middle, low), np.where(is_under, high, middle)
+        bound[wrong] = (high if upper else low).view(np.float64)
+    return np.where(misses > 0, bound, 1.0) if upper else np.where(hits > 0, bound, 0.0)
+
+
 class Estimate:
     """A probability, or an array of them, as NumPy float64: `value`, within the interval `low` to `high`.
 
     `log_value`, `log_low` and `log_high` are their logs, which stay right where the values underflow to 0.
-    Indexing an array of estimates gives an `Estimate` too.
+    Indexing an array of estimates gives an `Estimate` too. `float(p)` and `f"{p:.3g}"` go by the value.
     """
 
     def __init__(self, value: Any, low: Any, high: Any, log_value: Any, log_low: Any, log_high: Any) -> None:
@@ -50,6 +76,12 @@ class Estimate:
     def __getitem__(self, index: Any) -> Estimate:
         return Estimate(**{name: array[index] for name, array in self.to_arrays().items()})
 
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def __format__(self, spec: str) -> str:
+        return format(self.value, spec) if spec else str(self)
+
     def __repr__(self) -> str:
         if np.size(self.value) > 1000:  # NumPy would show only the ends, and their intervals take time
             return f"Estimate(value={self.value!r}, ...)"
@@ -74,10 +106,7 @@ class Frequency(Estimate):
 
     def _bound(self, upper: bool) -> Any:
         hits, position = np.unique(self.hits, return_inverse=True)
-        tail, misses = (1 - self.confidence) / 2, self.trials - hits
-        if upper:
-            return np.where(misses > 0, betainccinv(hits + 1, np.maximum(misses, 1), tail), 1.0)[position]
-        return np.where(hits > 0, betaincinv(np.maximum(hits, 1), misses + 1, tail), 0.0)[position]
+        return _clopper_pearson(hits, self.trials, (1 - self.confidence) / 2, upper)[position]
 
     low = cached_property(lambda self: self._bound(upper=False))
     high = cached_property(lambda self: self._bound(upper=True))

@@ -98,7 +98,8 @@ def error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$", yl
     """Draws error probabilities against `sizes` (n, N or |A|, shape [m]) on a log axis, with intervals as bands.
 
     Each series is an Estimate of shape [m], or m scalar ones. An error that was never seen is drawn as a hollow
-    triangle at the top of its interval. For errors under 1e-300 use `log_error`.
+    triangle at the top of its interval, and one whose value is NaN as one at the bottom.
+    For errors under 1e-300 use `log_error`.
     """
     for index, (name, series) in enumerate(errors.items()):
         _draw_series(ax, index, name, sizes, np.exp(_logs(series)), zero=0.0)
@@ -204,8 +205,12 @@ def _draw_series(ax: Axes, index: int, name: str, sizes: ArrayLike, heights: np.
     ax.fill_between(x, low, high, where=shown, color=line["color"], **_BAND)
     alone = shown & ~np.r_[False, shown[:-1]] & ~np.r_[shown[1:], False]  # where a band has no width
     ax.vlines(x[alone], low[alone], high[alone], color=line["color"], alpha=2 * _BAND["alpha"], linewidth=3)
+    hollow: dict[str, Any] = {"linestyle": "none", "markerfacecolor": "none", "color": line["color"]}
     unseen = (value == zero) & (high > zero)
-    ax.plot(x[unseen], high[unseen], linestyle="none", marker="v", markerfacecolor="none", color=line["color"])
+    ax.plot(x[unseen], high[unseen], marker="v", **hollow)
+    unresolved = np.isnan(value) & np.isfinite(low)
+    ax.plot(x[unresolved], low[unresolved], marker="^", **hollow)
+    ax.vlines(x[unresolved], low[unresolved], high[unresolved], color=line["color"], linewidth=0.8, linestyle=":")
 
 
 def _visible_points(false_alarm: np.ndarray, miss: np.ndarray, log: bool) -> np.ndarray:

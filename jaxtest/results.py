@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxtest.checks import as_numbers
 from jaxtest.estimates import Estimate, Frequency
+from jaxtest.levels import error_at, is_within, log_miss_bound, log_mixture, lower_share, lowest_threshold
 from jaxtest.problem import Problem
 
 __all__ = ["Curve", "Estimate", "Frequency", "Moments", "OperatingPoint", "Result"]
@@ -46,10 +47,15 @@ class OperatingPoint(NamedTuple):
 
 def _mixture(first: Estimate, second: Estimate, share: float) -> Estimate:
     """The error of a rule that follows the second of two rules with probability `share`."""
-    with np.errstate(divide="ignore"):
-        weights = np.log1p(-share), np.log(share)
-    logs = [(getattr(first, name), getattr(second, name)) for name in ("log_value", "log_low", "log_high")]
-    return Estimate.from_logs(*(min(np.logaddexp(weights[0] + a, weights[1] + b), 0) for a, b in logs))
+    fields = ("log_value", "log_low", "log_high")
+    return Estimate.from_logs(*(log_mixture(getattr(first, name), getattr(second, name), share) for name in fields))
+
+
+def _as_level(level: float) -> float:
+    wanted = as_numbers("level", level)
+    if wanted.ndim or not 0 <= wanted <= 1:
+        raise ValueError(f"level must be one probability, from 0 to 1, not {level!r:.80}")
+    return float(wanted)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,6 +65,7 @@ class Result:
     `thresholds`, `false_alarm` and `miss` have an entry for each threshold that was asked for, in that order,
     or else for each on the whole `curve`. `auc` is P(statistic under 1 > statistic under 0), with ties counting
     half. `moments[h]` describes the statistic under hypothesis h. `trials` is 0 where nothing was sampled.
+    `coarse` says of each threshold on the curve whether several values lie between it and the next.
     """
 
     problem: Problem
@@ -68,6 +75,7 @@ class Result:
     reported: np.ndarray | None
     auc: Estimate
     moments: tuple[Moments, Moments]
+    coarse: np.ndarray
 
     @cached_property
     def thresholds(self) -> np.ndarray:
@@ -89,27 +97,31 @@ class Result:
 
         Ties can leave that false alarm well under the level; `randomized` then mixes in the next lower threshold
         to meet it exactly. Where even +inf has too many false alarms, the rule never decides 1.
+
+        The interval of `miss` covers the true miss at that level: it allows for the doubt about the threshold,
+        and for the gaps of a coarse curve. Where the result does not `resolve` the level, it reaches up to 1.
         """
-        wanted = as_numbers("level", level)
-        if wanted.ndim or not 0 <= wanted <= 1:
-            raise ValueError(f"level must be one probability, from 0 to 1, not {level!r:.80}")
-        thresholds, false_alarm, miss = self.curve
-        with np.errstate(divide="ignore"):
-            log_level = np.log(np.float64(wanted))
-        allowed = np.flatnonzero(false_alarm.log_value <= log_level + 1e-14)  # an exact level is met, not missed
-        if allowed.size:
-            at = allowed[0]
-            threshold, errors = float(thresholds[at]), (false_alarm[at], miss[at])
-        else:
-            at = len(thresholds)
-            threshold, errors = np.nan, (Estimate.from_logs(-np.inf), Estimate.from_logs(0.0))
-        if not randomized or at == 0 or errors[0].log_value >= log_level:
-            return OperatingPoint(threshold, *errors, threshold, 0.0)
-        lower = false_alarm[at - 1], miss[at - 1]
-        have, want = np.exp(np.array([errors[0].log_value, log_level]) - lower[0].log_value)
-        share = float((want - have) / (1 - have))
-        mixed = _mixture(errors[0], lower[0], share), _mixture(errors[1], lower[1], share)
-        return OperatingPoint(threshold, *mixed, float(thresholds[at - 1]), share)
+        level = _as_level(level)
+        thresholds, false_alarms, misses = self.curve
+        at = lowest_threshold(false_alarms, level)
+        threshold = lower_threshold = float(thresholds[at]) if at < len(thresholds) else np.nan
+        false_alarm, miss = error_at(false_alarms, at, 0), error_at(misses, at, 1)
+        share = lower_share(false_alarm.log_value, false_alarms.log_value[at - 1], level) if randomized and at else 0.0
+        if share:
+            lower_threshold = float(thresholds[at - 1])
+            false_alarm = _mixture(false_alarm, false_alarms[at - 1], share)
+            miss = _mixture(miss, misses[at - 1], share)
+        log_low = min(miss.log_value, log_miss_bound(false_alarms, misses, self.coarse, level, "log_low", randomized))
+        log_high = max(miss.log_value, log_miss_bound(false_alarms, misses, self.coarse, level, "log_high", randomized))
+        low, high = min(np.exp(log_low), miss.value), max(np.exp(log_high), miss.value)
+        miss = Estimate(miss.value, low, high, miss.log_value, log_low, log_high)
+        return OperatingPoint(threshold, false_alarm, miss, lower_threshold, share)
+
+    def resolves(self, level: float) -> bool:
+        """Whether the trials can tell a false alarm from `level`. If not, `miss.low` is all that is known there."""
+        level, last = _as_level(level), self.curve.false_alarm[-1]
+        is_met = lowest_threshold(self.curve.false_alarm, level, "log_high") < len(self.curve.thresholds)
+        return is_met or not is_within(last.log_low, level)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Everything but the problem, as arrays that need no pickling."""
@@ -118,6 +130,7 @@ class Result:
             "trials": np.asarray(self.trials),
             "thresholds": self.curve.thresholds,
             "moments": np.asarray(self.moments),
+            "coarse": self.coarse,
         }
         estimates = {"false_alarm": self.curve.false_alarm, "miss": self.curve.miss, "auc": self.auc}
         for name, estimate in estimates.items():
@@ -134,7 +147,10 @@ class Result:
         curve = Curve(arrays["thresholds"], estimate("false_alarm."), estimate("miss."))
         null, alternative = (Moments(*row) for row in arrays["moments"].tolist())
         method, trials = str(arrays["method"]), int(arrays["trials"])
-        return Result(problem, method, trials, curve, arrays.get("reported"), estimate("auc."), (null, alternative))
+        auc = estimate("auc.")
+        # Version 0.1.0 did not store this. Only an AUC without a bracket shows that its curve has every value.
+        coarse = arrays.get("coarse", np.isfinite(curve.thresholds) & (auc.low < auc.high))
+        return Result(problem, method, trials, curve, arrays.get("reported"), auc, (null, alternative), coarse)
 
     def __repr__(self) -> str:
         return f"Result({self.method}, trials={self.trials}, {len(self.thresholds)} thresholds, auc={self.auc})"

@@ -10,10 +10,10 @@ import jaxtest as jt
 
 PACKAGE = Path(jt.__file__).parent
 FLOORS = [
-    "checks numerics fusion laws counts samples features sampling divergences mismatched",
+    "labels checks numerics fusion laws counts samples features sampling divergences mismatched",
     "stats theory",
-    "problem estimates results engine",
-    "cli __main__ sweep plot planning",
+    "problem estimates levels results engine",
+    "cli __init__ __main__ sweep plot planning",
 ]
 FLOOR = {name: floor for floor, names in enumerate(FLOORS) for name in names.split()}
 
@@ -34,7 +34,7 @@ def test_imports_point_downward():
     assert [(part, used) for part, used in inside if FLOOR[part] < FLOOR.get(used, 3)] == []
     assert ("engine", "stats") not in inside  # the engine knows no particular statistic
     assert ("engine", "theory") not in inside
-    assert {used for part, used in inside if part == "theory"} <= {"theory", "checks"}  # an independent check
+    assert {used for part, used in inside if part == "theory"} <= {"theory", "checks", "labels"}  # an independent check
 
 
 def test_only_the_mismatched_fit_imports_optax_and_nothing_imports_private_jax():
@@ -61,7 +61,7 @@ jt.evaluate(jt.Problem([0.5, 0.5], [0.1, 0.9], 5), {"h": jt.stats.hoeffding}, jt
 jt.sample_counts(jax.random.key(0), [0.5, 0.5], 5)
 assert {name: jax.config.values[name] for name in before} == before
 assert jax.numpy.ones(1).dtype == "float32"
-assert not {"matplotlib", "pydantic", "typer", "pandas", "xarray", "submitit", "optax"} & set(sys.modules)
+assert not {"matplotlib", "pydantic", "typer", "pandas", "xarray", "submitit", "optax", "narwhals"} & set(sys.modules)
 """
     run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr

@@ -14,7 +14,8 @@ import pytest
 from scipy import stats
 
 import jaxtest as jt
-from jaxtest.engine import blocks, devices, prepare, tabulation
+from jaxtest.engine import blocks, devices, prepare
+from jaxtest.engine.tracing import tabulation
 from jaxtest.planning import tables
 from jaxtest.sampling import sampler_for
 

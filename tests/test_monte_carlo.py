@@ -36,13 +36,13 @@ def types(n, size=3):
 
 
 def gutman_truth():
-    """Gutman's values on SMALL, rounded so that ties are whole, and their probabilities under each hypothesis."""
+    """Gutman's values on SMALL, one for each set of ties, and their probabilities under each hypothesis."""
     x, t = types(9)[:, None], types(7)[None]
     pooled = (x + t) / 16
     values = (special.rel_entr(x, 9 * pooled) + special.rel_entr(t, 7 * pooled)).sum(axis=-1) / 9
     weights = [stats.multinomial.pmf(x, 9, p) * stats.multinomial.pmf(t, 7, P0) for p in (P0, P1)]
-    distinct, index = np.unique(values.round(13), return_inverse=True)
-    return distinct, *(np.bincount(index.ravel(), w.ravel()) for w in weights)
+    _, first, index = np.unique(values.round(12), return_index=True, return_inverse=True)
+    return values.ravel()[first], *(np.bincount(index.ravel(), w.ravel()) for w in weights)
 
 
 def assert_near(estimate, truth, count):
@@ -272,7 +272,7 @@ def test_more_hits_than_float32_counts_in_constant_memory():
 )
 def test_users_statistics_are_batched_faithfully(x64, statistic):
     (bound,) = prepare(SMALL, {"rule": statistic}).values()
-    x, laws = np.tile(types(9), (300, 1)), [jnp.asarray(getattr(SMALL, law)) for law in bound.source.laws]
+    x, laws = np.tile(types(9), (300, 1)), [jnp.asarray(getattr(SMALL, law)) for law in bound.origin.laws]
     expected = jax.jit(jax.vmap(lambda row: statistic(row, *laws)))(x.astype(bound.program.dtype))
     np.testing.assert_allclose(blocks.score_counts(bound, {"x": x.T[None]}, 1), expected, rtol=1e-13)
 
@@ -364,7 +364,7 @@ def test_a_nan_names_the_statistic_and_its_counts():
         (lambda: jt.Problem([0.5, 0.5], P1, 5), "same length"),
         (lambda: jt.Problem([0.333] * 3, P1, 5), "p0 must sum to 1.*from_weights"),
         (lambda: jt.Problem([P0, P0], P1, 5), "p0 must be a vector"),
-        (lambda: jt.Problem(pd.Series(P0, list("abc")), pd.Series(P1, list("cba")), 5), "labelled differently"),
+        (lambda: jt.Problem(pd.Series(P0, list("abc")), pd.Series(P1, list("cbd")), 5), "labelled differently"),
         (lambda: jt.Problem(P0, P1, 0), "n must be at least 1"),
         (lambda: jt.Problem(P0, P1, 2.5), "n must be a whole number"),
         (lambda: jt.Problem(P0, P1, 5, (3, -1)), "n_train must be at least 0"),

@@ -123,7 +123,7 @@ def test_any_array_like_will_do(wrap):
         ("hoeffding", {"x": [1, 2, 3], "p0": [5, 3, 2]}, "p0 must sum to 1"),
         ("hoeffding", {"x": [1, 2, 3]}, "either the law p0 or the counts train0"),
         ("hoeffding", {"x": [1, 2, 3], "train0": [3, 2, 1]}, "needs p0: pass it"),
-        ("hoeffding", {"x": pd.Series([1, 2, 3], [*"cba"]), "p0": pd.Series(P0, [*"abc"])}, "labelled differently"),
+        ("hoeffding", {"x": pd.Series([1, 2, 3], [*"cbd"]), "p0": pd.Series(P0, [*"abc"])}, "labelled differently"),
         ("gutman", {"x": [1, 2, 3], "p0": P0}, "needs train0: pass it"),
         ("gutman", {"x": [1, 2, 3], "train0": P0}, "train0 must hold counts"),
         ("gutman", {"x": [10**9, 0], "train0": [1, 1]}, "the limit is"),

@@ -10,7 +10,8 @@ from jax.scipy.special import gammaln, xlogy
 from scipy.special import rel_entr
 
 import jaxtest as jt
-from jaxtest.engine import devices, prepare, scoring, tabulation
+from jaxtest.engine import devices, prepare, scoring
+from jaxtest.engine.tracing import tabulation
 
 P0, P1 = np.array([0.6, 0.3, 0.1 - 1e-4, 1e-4, 0.0]), np.array([0.1, 0.2, 0.3, 0.0, 0.4])
 WEIGHTS = np.arange(1.0, 6)

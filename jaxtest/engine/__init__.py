@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxtest.checks import as_numbers
 from jaxtest.engine import devices
-from jaxtest.engine.binding import Statistic, prepare
 from jaxtest.engine.job import Checkpoint, Job
 from jaxtest.engine.thresholds import without_rounding
+from jaxtest.engine.tracing.binding import Statistic, prepare
 from jaxtest.problem import Problem
 from jaxtest.results import Result
 

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxtest.engine import devices
-from jaxtest.engine.binding import Bound
+from jaxtest.engine.tracing.binding import Bound
 from jaxtest.sampling import Sampler, bits, short, sparse
 
 
@@ -77,9 +77,14 @@ def score_counts(statistic: Bound, counts: Mapping[str, Array], used: int) -> Ar
 
 
 @functools.partial(devices.kernel, static_argnames="size")
+def short_form(laws: Mapping[str, Array], symbols: Mapping[str, Array], size: int) -> dict[str, Array]:
+    """The counts and laws [rows, lanes] that `score_symbols` gives a statistic, for sequences [length, lanes]."""
+    return short.short_form(symbols, laws, size, devices.block_size() // 8)
+
+
+@functools.partial(devices.kernel, static_argnames="size")
 def score_symbols(
     statistic: Bound, symbols: Mapping[str, Array], laws: Mapping[str, Array], used: int, size: int
 ) -> Array:
     """The statistic for each trial, on the short form of its sequences."""
-    room = devices.block_size() // 8
-    return _scored(lambda tile: statistic.score(short.short_form(tile, laws, size, room)), symbols, used)
+    return _scored(lambda tile: statistic.score(short_form.__wrapped__(laws, tile, size)), symbols, used)  # type: ignore[attr-defined]

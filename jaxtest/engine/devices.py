@@ -31,6 +31,11 @@ def available() -> list[Any]:
     return [chosen]
 
 
+def host() -> Any:
+    """The CPU, whichever devices are in use."""
+    return jax.local_devices(backend="cpu")[0]
+
+
 def on_cpu() -> bool:
     """Whether the work runs on the host's own cores."""
     return available()[0].platform == "cpu"

@@ -12,9 +12,12 @@ from typing import Any, Protocol
 import jax
 import numpy as np
 
-from jaxtest.engine import devices
-from jaxtest.engine.binding import Bound
+from jaxtest.engine import devices, probes, scoring
+from jaxtest.engine.tracing.binding import Bound
 from jaxtest.problem import Problem
+
+# Counts the changes to the engine that can alter a result. Work stored under an earlier revision is never built on.
+REVISION = 2
 
 
 class Checkpoint(Protocol):
@@ -59,10 +62,15 @@ class Job:
 
     @cached_property
     def _saved(self) -> dict[str, np.ndarray]:
-        """Every stage's tally so far. One from another job, library version or kind of device is of no use."""
+        """Every stage's tally so far. It is of use only to the same statistics, in order, cut into the same units."""
         problem, thresholds = self.problem, None if self.thresholds is None else self.thresholds.tolist()
-        about = problem.n, problem.n_train, list(self.statistics), thresholds, self.label
-        text = repr((about, jax.__version__, devices.available()[0].device_kind))
+        statistics = [
+            (probes.fingerprint(problem, each), each.origin.laws, each.lumpable) for each in self.statistics.values()
+        ]
+        work = problem.n, problem.n_train, statistics, thresholds, self.label
+        sizes = devices.on_cpu(), devices.block_size(), scoring.lanes_for(problem.alphabet_size)
+        versions = REVISION, jax.__version__, np.__version__, devices.available()[0].device_kind
+        text = repr((work, sizes, versions))
         digest = hashlib.sha256(text.encode() + problem.p0.tobytes() + problem.p1.tobytes()).hexdigest()
         found = dict(self.checkpoint.load() or {}) if self.checkpoint else {}
         return found if found.get("job") == digest else {"job": np.asarray(digest)}

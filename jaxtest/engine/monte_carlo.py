@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -11,25 +12,35 @@ import numpy as np
 
 from jaxtest.checks import MAX_TRIALS, as_count, as_probability
 from jaxtest.engine import devices, repeats, tally, thresholds
-from jaxtest.engine.binding import Bound
 from jaxtest.engine.job import Job
+from jaxtest.engine.ties import Ties
+from jaxtest.engine.tracing.binding import Bound
 from jaxtest.engine.trials import Trials, short_rows
 from jaxtest.results import Estimate, Result
 
 REFINEMENTS = 2  # further passes, for a statistic whose pilot misled the choice of thresholds
+LEVEL_MARGIN = 1.3  # on the trials that a level's interval seems to need, since its width is itself a noisy figure
+GROWTH = 16  # the most that a run grows by at a time, if its interval at a level was too wide
 type Pair = tuple[tally.Tally, tally.Tally]
 
 
 class Grid(NamedTuple):
-    """One statistic's thresholds, and what its pilot showed."""
+    """What one statistic's values are counted between, and what its pilot showed."""
 
-    thresholds: np.ndarray
-    spread: float
+    cuts: np.ndarray  # ascending
+    ties: Ties
     blind: float  # how many equal values a bin may hold without the pilot having seen two of them
 
     @property
-    def cuts(self) -> np.ndarray:
-        return thresholds.cut(self.thresholds, self.spread)
+    def holds_one_value(self) -> np.ndarray:
+        """For the bin from each cut to the next, whether all in it are ties."""
+        return thresholds.holds_one_value(self.cuts, self.ties.tolerance)
+
+    def with_cuts(self, chosen: np.ndarray) -> Grid:
+        """With the cuts of the user's thresholds, and those `chosen` that lie clear of them."""
+        given, cuts = self.ties.thresholds, self.ties.cuts
+        is_clear = cuts.searchsorted(chosen) == given.searchsorted(chosen)
+        return self._replace(cuts=np.union1d(np.append(chosen[is_clear], thresholds.ALWAYS), cuts))
 
 
 def _units(trials: Trials, first: int, stop: int) -> range:
@@ -55,7 +66,7 @@ def _pilot(job: Job, trials: Trials, count: int, stage: str, span: tuple[float, 
     units = _units(trials, 0, count)
 
     def work(unit: int) -> list[Any]:
-        return jax.device_get(list(trials.scores(_unit(units, unit), ordered=False).values()))
+        return jax.device_get(list(trials.scores(_unit(units, unit)).values()))
 
     def join(a: list[Any], b: list[Any]) -> list[Any]:
         return jax.tree.map(np.append, a, b)
@@ -65,12 +76,11 @@ def _pilot(job: Job, trials: Trials, count: int, stage: str, span: tuple[float, 
     return list(zip(each[::2], each[1::2], strict=True))
 
 
-def _grid(pilots: tuple[Any, ...], count: int, asked: np.ndarray | None) -> Grid:
-    spread = thresholds.spread_of(*pilots)
-    chosen = thresholds.choose(pilots, count, spread)
+def _grid(pilots: tuple[Any, ...], count: int, ties: Ties) -> Grid:
     repeated = max(np.count_nonzero(np.isfinite(values[1:]) & (values[1:] == values[:-1])) for values in pilots)
     blind = 16 * count / len(pilots[0]) * min(1, 10 * repeated / len(pilots[0]))
-    return Grid(chosen if asked is None else np.union1d(chosen, asked), spread, blind)
+    grid = Grid(thresholds.choose(pilots, count, ties.tolerance), ties, blind)
+    return grid.with_cuts(grid.cuts) if len(ties.cuts) else grid
 
 
 def _tallies(
@@ -87,7 +97,7 @@ def _tallies(
         return found._replace(below=found.below[: len(at)])
 
     def work(unit: int) -> list[Any]:
-        scores = trials.scores(_unit(units, unit), ordered=True).values()
+        scores = trials.scores(_unit(units, unit)).values()
         return [tuple(summarise(values, at) for values in pair) for pair, at in zip(scores, cuts, strict=True)]
 
     def merge(a: list[Any], b: list[Any]) -> list[Any]:
@@ -104,12 +114,12 @@ def _tallies(
 
 def _refined(grid: Grid, pair: Pair, count: int) -> Grid | None:
     """A finer grid, if some bin holds too much."""
-    counts, ties = tally.bin_counts(pair, count), thresholds.holds_one_value(grid.thresholds, grid.spread)
-    bins = np.flatnonzero(thresholds.too_coarse(counts, grid.blind) & ~ties)
+    counts = tally.bin_counts(pair, count)
+    bins = np.flatnonzero(thresholds.too_coarse(counts, grid.blind) & ~grid.holds_one_value)
     if not bins.size:
         return None
     extremes = np.array([each.extremes for each in pair])
-    return grid._replace(thresholds=thresholds.refine(grid.thresholds, bins, counts, extremes))
+    return grid.with_cuts(thresholds.refine(grid.cuts, bins, counts, extremes, grid.ties.tolerance))
 
 
 @dataclass(frozen=True)
@@ -122,7 +132,7 @@ class MonteCarlo:
     With a `width`, `trials` is only a cap. The run is then as long as it takes for the intervals of both errors to
     be that narrow (that fraction of the value, if `relative`), at the false-alarm `levels`, or else at the
     thresholds given to `evaluate`, or else everywhere. Separate, shorter runs plan that length, so the intervals
-    are as valid as those of a fixed one.
+    are as valid as those of a fixed one. If one at a level still comes out too wide, the run is made longer.
     """
 
     trials: int
@@ -146,37 +156,60 @@ class MonteCarlo:
 
     def run(self, job: Job) -> dict[str, Result]:
         """A result for each of the job's statistics."""
-        count = self.trials if self.width is None else self._plan(job, self.width)
-        return self._simulate(job, count, "run", 1.0)
+        count = self.planned(lambda trials, label: self._errors(self.simulate(job, trials, label, 0.0)))
+        results = self.simulate(job, count)
+        # Where a level lies close to a step of the false alarm, no shorter run shows how long its interval stays wide.
+        while self.levels and count < self.trials and (excess := self._excess(self._errors(results))) > 1:
+            count = math.ceil(min(count * np.clip(LEVEL_MARGIN * excess**2, 2, GROWTH), self.trials))
+            results = self.simulate(job, count, stage=f"longer{count}")
+        return results
 
-    def _plan(self, job: Job, width: float) -> int:
-        """The trials that `width` needs, judged from runs whose own trials are then put aside."""
+    def _errors(self, results: dict[str, Result]) -> list[Estimate]:
+        """The errors that the `width` applies to. At a level that is not resolved, nothing is known."""
+        if not all(result.resolves(level) for result in results.values() for level in self.levels):
+            return [Estimate.from_values(0, 0, np.inf)]
+        points: list[Any] = [result.at_false_alarm(level) for result in results.values() for level in self.levels]
+        return [error for point in points or results.values() for error in (point.false_alarm, point.miss)]
+
+    def _excess(self, errors: list[Estimate]) -> float:
+        """How many times too wide the widest of these single intervals is."""
+        with np.errstate(divide="ignore"):
+            return (
+                max((error.high - error.low) / (error.value if self.relative else 1) for error in errors) / self.width
+            )
+
+    def planned(self, simulate: Callable[[int, str], list[Estimate]]) -> int:
+        """The trials to run. For a `width`, `simulate(trials, label)` gives the errors of runs that are put aside."""
+        if self.width is None:
+            return self.trials
         z, count = NormalDist().inv_cdf((1 + self.confidence) / 2), 2**12
-
-        def errors(result: Result) -> list[Estimate]:
-            points: list[Any] = [result.at_false_alarm(level) for level in self.levels] or [result]
-            return [error for point in points for error in (point.false_alarm, point.miss)]
 
         def needed(p: np.ndarray) -> float:
             # A Clopper-Pearson interval is at most 2z √(p(1 - p)/T) + 3.7/T wide; solved for T.
             with np.errstate(divide="ignore", invalid="ignore"):
-                goal, normal, rest = width * (p if self.relative else 1), z * np.sqrt(p * (1 - p)), z * z
+                goal, normal, rest = self.width * np.where(self.relative, p, 1), z * np.sqrt(p * (1 - p)), z * z
                 return np.nan_to_num(((normal + np.sqrt(normal**2 + goal * rest)) / goal) ** 2, nan=np.inf).max()
 
-        most = math.inf if self.relative else needed(np.array(0.5))
+        most = math.inf if self.relative or self.levels else needed(np.array(0.5))
         while 8 * count < min(most, self.trials):
-            found = [
-                error for result in self._simulate(job, count, f"plan{count}", 0.0).values() for error in errors(result)
-            ]
-            value = np.concatenate([np.ravel(error.value) for error in found])
+            errors = simulate(count, f"plan{count}")
+            value = np.concatenate([np.ravel(error.value) for error in errors])
             # Four standard errors to the costly side, so that the width is very seldom missed.
             slack = 4 * np.sqrt(value * (1 - value) / count) + 8 / count
             low, high = (value - slack).clip(min=0), (value + slack).clip(max=1)
             most = 1.05 * needed(low if self.relative else np.clip(0.5, low, high))
+            if self.levels:  # the threshold scatters too, and that width also falls as 1 / √trials
+                most = max(most, LEVEL_MARGIN * count * self._excess(errors) ** 2)
             count *= 4
         return math.ceil(min(most, self.trials))
 
-    def _simulate(self, job: Job, count: int, label: str, share: float) -> dict[str, Result]:
+    def simulate(
+        self, job: Job, count: int, label: str = "run", share: float = 1.0, stage: str = ""
+    ) -> dict[str, Result]:
+        """The results of the first `count` trials of the stream `label`, which make this `share` of the progress.
+
+        Their tallies are checkpointed under `stage`, or else under the label.
+        """
         groups: dict[tuple[int | None, type[Trials]], dict[str, Bound]] = {}
         for name, bound in job.statistics.items():
             rows = short_rows(job.problem, bound)
@@ -185,7 +218,7 @@ class MonteCarlo:
         for index, ((rows, kind), statistics) in enumerate(groups.items()):
             trials = kind(job, statistics, rows, (self.seed, label), count)
             span = share * index / len(groups), share * (index + 1) / len(groups)
-            results |= self._stream(job, trials, count, f"{label}-{index}", span)
+            results |= self._stream(job, trials, count, f"{stage or label}-{index}", span)
         return {name: results[name] for name in job.statistics}
 
     def _stream(self, job: Job, trials: Trials, count: int, stage: str, span: tuple[float, float]) -> dict[str, Result]:
@@ -193,7 +226,7 @@ class MonteCarlo:
         size += -size % trials.block if trials.on_cpu else 0  # the rest of the last block is drawn anyway
         middle = span[0] + (span[1] - span[0]) * min(1, size / count)
         pilots = _pilot(job, trials, min(size, count), f"{stage}-pilot", (span[0], middle))
-        grids = [_grid(pair, count, job.thresholds) for pair in pilots]
+        grids = [_grid(pair, count, ties) for pair, ties in zip(pilots, trials.ties.values(), strict=True)]
         for attempt in range(REFINEMENTS + 1):
             pairs = _tallies(job, trials, pilots, grids, count, f"{stage}-pass{attempt}", (middle, span[1]))
             if count <= size or attempt == REFINEMENTS:
@@ -206,14 +239,16 @@ class MonteCarlo:
         return {name: self._result(job, bound, grid, pair, count) for (name, bound), grid, pair in named}
 
     def _result(self, job: Job, statistic: Bound, grid: Grid, pair: Pair, count: int) -> Result:
-        counts, ties = tally.bin_counts(pair, count), thresholds.holds_one_value(grid.thresholds, grid.spread)
-        kept = counts.sum(axis=0) > 0
-        kept[[0, -1]] = True
-        asked = np.isin(grid.thresholds, [] if job.thresholds is None else job.thresholds)
-        at = np.flatnonzero(kept | asked)
-        moved = thresholds.in_gaps(grid.thresholds[np.append(0, at[:-1] + 1)], grid.thresholds[at], grid.spread)
-        curve = tally.curve(pair, np.where(asked[at], grid.thresholds[at], moved), at, count, self.confidence)
-        reported = None if job.thresholds is None else curve.thresholds.searchsorted(job.thresholds)
-        auc = tally.auc(counts, ties, statistic.samples != ("x",), self.confidence)
+        counts, one_value = tally.bin_counts(pair, count), grid.holds_one_value
+        occupied = counts.sum(axis=0) > 0
+        asked = grid.cuts.searchsorted(grid.ties.cuts)
+        kept = occupied.copy()
+        kept[np.append(asked, [0, -1])] = True
+        at = np.flatnonzero(kept)
+        shown = thresholds.in_gaps(grid.cuts[np.append(0, at[:-1] + 1)], grid.cuts[at])
+        shown[at.searchsorted(asked)] = grid.ties.thresholds
+        curve = tally.curve(pair, shown, at, count, self.confidence)
+        reported = None if job.thresholds is None else shown.searchsorted(job.thresholds)
+        auc = tally.auc(counts, one_value, statistic.samples != ("x",), self.confidence)
         moments = tally.moments(pair[0], count), tally.moments(pair[1], count)
-        return Result(job.problem, "monte_carlo", count, curve, reported, auc, moments)
+        return Result(job.problem, "monte_carlo", count, curve, reported, auc, moments, (occupied & ~one_value)[at])

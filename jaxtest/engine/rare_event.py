@@ -17,8 +17,8 @@ from jaxtest.engine.proposals import Seed, draw
 from jaxtest.engine.scoring import lanes_for
 from jaxtest.engine.search import Tail
 from jaxtest.engine.targets import Hypothesis, Target
-from jaxtest.engine.thresholds import cut, spread_of
-from jaxtest.engine.weighted import Grid, Running, Summary, Tally, merge, moments
+from jaxtest.engine.ties import Inputs, Ties
+from jaxtest.engine.weighted import Bins, Grid, Running, Summary, Tally, merge, moments
 from jaxtest.results import Curve, Estimate, Result
 
 BINS = 2**12
@@ -75,9 +75,9 @@ class RareEvent:
         results = {}
         for stage, (name, bound) in enumerate(job.statistics.items()):
             targets = [Hypothesis(bound, job.problem, hypothesis) for hypothesis in (0, 1)]
-            tally, summary, spread = _Simulation(self, job, targets).run(stage)
-            thresholds, index, reported = tally.points(job.thresholds, spread)
-            below, above = (sums[:, index] for sums in tally.tails())
+            bins, summary = _Simulation(self, job, targets).run(stage)
+            thresholds, index, coarse, reported = bins.points(job.thresholds)
+            below, above = (sums[:, index] for sums in bins.tally.tails())
             sides = {"false alarm": Side(*above[0::2]), "miss": Side(*below[1::2])}
             false_alarm = falling_tail(sides["false alarm"], Side(*below[0::2]), self.confidence)
             miss = falling_tail(Side(*below[1::2, ::-1]), Side(*above[1::2, ::-1]), self.confidence)[::-1]
@@ -88,17 +88,17 @@ class RareEvent:
             )
             for (error, side), estimate in zip(sides.items(), curve[1:], strict=True):
                 _warn(f"{error} of statistic {name!r}", estimate[wanted], side.trusted()[wanted])
-            auc = _auc(tally, spread, self.confidence)
+            auc = _auc(bins, self.confidence)
             results[name] = Result(
-                job.problem, "rare_event", self.trials, curve, reported, auc, moments(tally, summary)
+                job.problem, "rare_event", self.trials, curve, reported, auc, moments(bins.tally, summary), coarse
             )
         return results
 
     def upper_tail(self, job: Job, target: Target) -> Estimate:
         """The probability under `target` that its statistic reaches the job's one threshold."""
-        tally, _, spread = _Simulation(self, job, [target]).run(0)
-        _, index, reported = tally.points(job.thresholds, spread)
-        below, above = (Side(*sums[:, index]) for sums in tally.tails())
+        bins, _ = _Simulation(self, job, [target]).run(0)
+        _, index, _, reported = bins.points(job.thresholds)
+        below, above = (Side(*sums[:, index]) for sums in bins.tally.tails())
         estimate = falling_tail(above, below, self.confidence)[reported]
         _warn("p-value", estimate, above.trusted()[reported])
         return estimate[0]
@@ -110,17 +110,18 @@ class _Simulation:
     def __init__(self, method: RareEvent, job: Job, targets: Sequence[Target]) -> None:
         self.method, self.job, self.size = method, job, BLOCKS * lanes_for(targets[0].laws.size)
         typical = job.map(len(targets), lambda index: _typical(targets[index], (method.seed, "typical", index)))
-        self.spread = spread_of(*typical)
+        tolerance = Ties.witnessed(targets[0].bound, job.thresholds, typical).tolerance
         given = np.zeros(0) if job.thresholds is None else job.thresholds
-        goals = np.unique(cut(np.append(given, self.thresholds_at_levels(targets[0])), self.spread))
+        goals = np.unique(tolerance.under(np.append(given, self.thresholds_at_levels(targets[0]))))
         goals = goals[goals > -np.inf]
         tails = [Tail(targets[0], 1, goals), Tail(targets[-1], -1, np.nextafter(-goals, np.inf))]
         self.fits = job.map(
             len(targets), lambda index: pilot.fit(tails[index], (method.seed, "pilot", index), method.trials)
         )
-        self.grid = Grid.fit(
-            typical, [fit.tail.sign * fit.heights for fit in self.fits], np.unique(cut(given, self.spread)), BINS
-        )
+        deep = [_deep(fit, (method.seed, "witnesses", index)) for index, fit in enumerate(self.fits)]
+        self.ties = Ties.witnessed(targets[0].bound, job.thresholds, [*typical, *deep])
+        heights = [fit.tail.sign * fit.heights for fit in self.fits]
+        self.grid = Grid.fit([values for values, _ in typical], heights, self.ties.cuts, BINS)
 
     def thresholds_at_levels(self, null: Target) -> np.ndarray:
         method, whole = self.method, Tail(null, 1, np.zeros(0))
@@ -129,13 +130,13 @@ class _Simulation:
         (fit,) = self.job.map(1, lambda _: pilot.fit(whole, (method.seed, "levels"), method.trials))
         return fit.heights_at(method.levels)
 
-    def run(self, stage: int) -> tuple[Tally, Summary, float]:
-        """The tally, whose kinds of weight are [kind, target] flattened, its summary and the statistic's spread."""
+    def run(self, stage: int) -> tuple[Bins, Summary]:
+        """The tally, whose kinds of weight are [kind, target] flattened, and its summary."""
         empty = Tally.empty(KINDS * len(self.fits), self.grid.size), Summary.empty(len(self.fits))
         units, stages = -(-self.method.trials // self.size), len(self.job.statistics)
         span = (stage + 0.25) / stages, (stage + 1) / stages
         tally, summary = self.job.fold(f"weights{stage}", units, self.work, merge, empty, span)
-        return tally.occupied(), summary, self.spread
+        return tally.grouped(self.ties), summary
 
     def work(self, unit: int) -> tuple[Tally, Summary]:
         tallies, summaries = zip(*(self.weigh(index, unit) for index in range(len(self.fits))), strict=True)
@@ -146,7 +147,7 @@ class _Simulation:
     def weigh(self, index: int, unit: int) -> tuple[Tally, Summary]:
         fit, trials = self.fits[index], min(self.size, self.method.trials - unit * self.size)
         cells, log_excess, components = fit.proposal.sample((self.method.seed, index, unit), trials)
-        values = fit.tail.target.values(cells, log_excess)
+        values = self.ties.settled(fit.tail.target.values(cells, log_excess), _inputs(fit.tail.target, cells))
         log_weights, log_without = log_excess - np.array(fit.proposal.density(cells, components))
         log_tails = fit.log_tails_at(fit.tail.sign * values) + np.log(self.method.trials)
         padding, grid = (0, self.size - trials), dataclasses.replace(self.grid, middles=self.grid.middles[[index]])
@@ -154,12 +155,27 @@ class _Simulation:
         return _tally(np.pad(values, padding), kinds, grid)
 
 
-def _typical(target: Target, seed: Seed) -> np.ndarray:
-    """Sorted values of the statistic under the base law, which set the tolerance for ties and shape the bins."""
+def _inputs(target: Target, cells: np.ndarray) -> Inputs:
+    return lambda trials: target.counts(cells[..., trials])
+
+
+def _scored(target: Target, cells: np.ndarray, log_excess: np.ndarray) -> tuple[np.ndarray, Inputs]:
+    """The values of those draws that are possible, and their counts."""
+    possible = log_excess > -np.inf
+    return target.values(cells, log_excess)[possible], _inputs(target, cells[..., possible])
+
+
+def _typical(target: Target, seed: Seed) -> tuple[np.ndarray, Inputs]:
+    """Draws from the base law, which shape the bins and show how far ties lie apart."""
     centres = np.broadcast_to(target.laws[..., None], (*target.laws.shape, lanes_for(target.laws.size)))
     cells = draw(seed, centres, np.array(np.inf), target.sizes[:, None])
-    log_excess = target.log_excess(cells)
-    return np.sort(target.values(cells, log_excess)[log_excess > -np.inf])
+    return _scored(target, cells, target.log_excess(cells))
+
+
+def _deep(fit: pilot.Fit, seed: Seed) -> tuple[np.ndarray, Inputs]:
+    """Draws from a fitted proposal, which show the same in the tail."""
+    cells, log_excess, _ = fit.proposal.sample(seed, lanes_for(fit.tail.target.laws.size))
+    return _scored(fit.tail.target, cells, log_excess)
 
 
 @kernel
@@ -173,9 +189,9 @@ def _sure_at_first(error: Estimate) -> Estimate:
     return Estimate.from_logs(error.log_value, *ends)
 
 
-def _auc(tally: Tally, spread: float, confidence: float) -> Estimate:
+def _auc(bins: Bins, confidence: float) -> Estimate:
     """The bins' bracket, widened by the delta method and by the heaviest weight, for overlap that no draw met."""
-    low, high = tally.auc(spread)
+    tally, (low, high) = bins.tally, bins.auc()
     auc, (null, alternative) = (low + high) / 2, tally.probabilities()
     # A draw's influence is the share of the other hypothesis's draws that it is rightly ordered with.
     influence = np.stack([1 - np.cumsum(alternative) + alternative / 2, np.cumsum(null) - null / 2]) - auc

@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxtest.engine import blocks, devices, scoring
-from jaxtest.engine.binding import Bound
+from jaxtest.engine.ties import among
+from jaxtest.engine.tracing.binding import Bound
 from jaxtest.engine.trials import ROLES, ROW_COST, Scores, Trials, law_and_size, samples_of
 from jaxtest.fusion import scatter
 from jaxtest.problem import Problem
@@ -83,6 +84,12 @@ class FewTypes(Trials):
 
         return statistic.replaced(number)
 
+    def _first_values(self, drawn: dict[str, Array], name: str, side: int) -> np.ndarray:
+        """A block holds the types' numbers. Those that come up are few, so each is scored for itself."""
+        numbers = super()._first_values(drawn, name, side)
+        _, places, which = np.unique(numbers, return_index=True, return_inverse=True)
+        return scoring.scores(self.statistics[name], self._picked(drawn, name, side, places))[which]
+
     def _values(self, statistic: Bound, side: int, hits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         least, widths, last = (array[..., None] for array in _window(self.problem, statistic, side))
         seen, free = np.flatnonzero(hits), np.flatnonzero(widths > 1)
@@ -95,6 +102,7 @@ class FewTypes(Trials):
         named = dict(zip(statistic.samples, counts, strict=True))
         values = scoring.scores(statistic, named)
         scoring.refuse_nan(statistic, values, named)
+        values = self.ties[statistic.name].settled(values, among(named))
         order = values.argsort()
         return values[order], hits[seen[order]]
 
@@ -115,7 +123,7 @@ class FewTypes(Trials):
             [self._values(bound, side, hits[name][side]) for side in (0, 1)] for name, bound in self.statistics.items()
         ]
 
-    def scores(self, trials: range, *, ordered: bool) -> Scores:
+    def scores(self, trials: range) -> Scores:
         pairs = zip(self.statistics, self.values(self.hits(trials)), strict=True)
         return {name: tuple(np.repeat(*each) for each in pair) for name, pair in pairs}
 

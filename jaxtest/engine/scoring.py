@@ -7,8 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtest.engine.binding import Bound
 from jaxtest.engine.devices import kernel, on_cpu
+from jaxtest.engine.tracing.binding import Bound
 
 _score = kernel(lambda bound, counts: bound.score(counts))
 
@@ -31,10 +31,11 @@ def in_blocks(function: Callable[[Any], Any], arrays: Any, lanes: int) -> Any:
     return jax.tree.map(lambda *blocks: np.concatenate(blocks, axis=-1)[..., :trials], *parts)
 
 
-def scores(bound: Bound, counts: Mapping[str, np.ndarray]) -> np.ndarray:
-    """The statistic [trials] on counts [|A|, trials]."""
-    named = {sample: counts[sample].astype(np.int32, copy=False) for sample in bound.samples}
-    return in_blocks(functools.partial(_score, bound), named, lanes_for(sum(map(len, named.values()))))
+def scores(bound: Bound, counts: Mapping[str, np.ndarray], lanes: int | None = None) -> np.ndarray:
+    """The statistic [trials] on its inputs [|A|, trials]: counts, and for the short form also laws."""
+    inputs = {name: counts[name] for name in bound.program.inputs}
+    inputs |= {sample: counts[sample].astype(np.int32, copy=False) for sample in bound.samples}
+    return in_blocks(functools.partial(_score, bound), inputs, lanes or lanes_for(sum(map(len, inputs.values()))))
 
 
 def refuse_nan(bound: Bound, values: np.ndarray, counts: Mapping[str, np.ndarray]) -> None:

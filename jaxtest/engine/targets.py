@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import gammaln
 
-from jaxtest.engine.binding import Bound
 from jaxtest.engine.enumeration import sample_laws
 from jaxtest.engine.scoring import refuse_nan, scores
+from jaxtest.engine.tracing.binding import Bound
 from jaxtest.problem import Problem
 
 

@@ -1,24 +1,12 @@
-"""Thresholds: the one tolerance for ties, and a grid that resolves a simulated ROC."""
-
-from typing import Any
+"""A grid of thresholds that resolves a simulated ROC, and splits no tie."""
 
 import numpy as np
 
-RELATIVE = 1e-11  # of the threshold: well above float64's rounding, well below the noise at n = 1e9
-FLOOR = 1e-9  # of the spread, for ties at 0
+from jaxtest.engine.ties import Tolerance
+
 FLOAT32 = 2e-6  # of a float32 threshold, which may be a statistic computed in that type
 STEP = 0.5  # standard errors of the false alarm from one threshold to the next
-ALWAYS = np.array([-np.inf, -1e308, np.inf])  # each infinity has a bin to itself
-
-
-def tolerance(thresholds: Any, spread: float) -> np.ndarray:
-    """How far under a threshold a value may fall and still count as equal to it."""
-    return np.where(np.isfinite(thresholds), np.maximum(RELATIVE * np.abs(thresholds), FLOOR * spread), 0)
-
-
-def cut(thresholds: Any, spread: float) -> np.ndarray:
-    """What to compare with: a rule decides 1 when `value >= cut`."""
-    return thresholds - tolerance(thresholds, spread)
+ALWAYS = np.array([-np.inf, -np.finfo(float).max, np.inf])  # each infinity has a bin to itself
 
 
 def without_rounding(given: np.ndarray) -> np.ndarray:
@@ -30,58 +18,20 @@ def without_rounding(given: np.ndarray) -> np.ndarray:
     return np.where(typed.astype(np.float32) == given, typed, wide * (1 - FLOAT32 * np.sign(wide)))
 
 
-def in_gaps(below: np.ndarray, above: np.ndarray, spread: float) -> np.ndarray:
+def in_gaps(below: np.ndarray, above: np.ndarray) -> np.ndarray:
     """Thresholds that decide as those `above` do, given that no value lies between them and `below`.
 
     Users apply a threshold to a statistic of their own data, often in float32. If it sat on a value, rounding
     would then lose that whole outcome.
     """
     with np.errstate(invalid="ignore", over="ignore"):
-        floor = above - 2 * np.maximum(np.abs(above), spread)
+        floor = above - 2 * np.maximum(np.abs(above), 1)  # for a gap that has no lower end
         middle = np.maximum(below, floor) / 2 + above / 2
-        return np.where((np.abs(above) < 1e300) & (cut(middle, spread) > below), middle, above)
+        return np.where((np.abs(above) < 1e300) & (middle > below), middle, above)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
     return values[values.searchsorted(-np.inf, "right") : values.searchsorted(np.inf)]
-
-
-def _fades(sizes: np.ndarray, factor: float) -> bool:
-    """Whether ascending `sizes` shrink by that factor each time their rank is divided by 8, yet do not reach 0."""
-    least, less, more = sizes[len(sizes) // np.array([256, 32, 4])]
-    return bool(least > 0 and less > factor * least and more > factor * less)
-
-
-def _is_multiplicative(samples: list[np.ndarray]) -> bool:
-    """Whether the statistic only tends to 0, like minus a p-value or a likelihood ratio, and so has no ties there."""
-    if all(values[-1] <= 0 for values in samples):
-        return any(_fades(-values[::-1], 3) for values in samples)
-    # A divergence too crowds towards 0, and can reach it, so from above it takes more.
-    return all(values[0] >= 0 for values in samples) and any(
-        _fades(values, 5 if values[3 * len(values) // 4] > 40 * values[len(values) // 4] else 100) for values in samples
-    )
-
-
-def spread_of(*samples: np.ndarray) -> float:
-    """The smaller interquartile range of sorted, typical values under each hypothesis.
-
-    Where the middle half is all one value, up to rounding, the quantiles move outwards until it is not.
-    It is 0 for a statistic whose tiny values are all meant.
-    """
-    spreads, noise, finite = [], 0.0, list(filter(len, map(_finite, samples)))
-    if _is_multiplicative(finite):
-        return 0.0
-    for values in finite:
-        ranks = len(values) // 4 ** np.arange(1, 20)
-        low, high = values[ranks], values[-1 - ranks]
-        gaps, sizes = high - low, np.maximum(np.abs(low), np.abs(high))
-        gaps = gaps[gaps > RELATIVE * sizes]
-        # Noise around 0 shows as one huge step in gaps that are otherwise steady. A heavy tail has many.
-        steps = np.diff(np.log10(gaps))
-        noisy = np.count_nonzero(steps > 3) == 1 and steps.max() > 10
-        spreads += gaps[steps.argmax() + 1 if noisy else 0 :][:1].tolist()
-        noise = max(noise, 1e-10 * spreads[-1]) if noisy else noise
-    return min((spread for spread in spreads if spread > noise), default=0.0)  # the other may show nothing but noise
 
 
 def _ranks(size: int, trials: int, step: float) -> np.ndarray:
@@ -103,14 +53,14 @@ def _between(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
     return np.interp(ranks, knots, values[knots])
 
 
-def _within_clumps(values: np.ndarray, thresholds: np.ndarray, trials: int, spread: float) -> np.ndarray:
+def _within_clumps(values: np.ndarray, thresholds: np.ndarray, trials: int, tolerance: Tolerance) -> np.ndarray:
     """More thresholds, where far more of a pilot's `values` lie between two than they should, as on a lattice."""
     ends = values.searchsorted(thresholds)
     held, share = np.diff(ends), ends[1:] / max(len(values), 1)
     wanted = STEP * len(values) * np.sqrt(share * (1 - share) / trials)
     crowded = np.repeat(held > 2 * wanted + 6, held)
     below, above = (values.take(ends[0] + np.flatnonzero(crowded) + side, mode="clip") for side in (0, 1))
-    return (below / 2 + above / 2)[cut(above, spread) > below]
+    return (below / 2 + above / 2)[tolerance.under(above) > below]
 
 
 def _beyond(values: np.ndarray, unseen: float, step: float) -> np.ndarray:
@@ -122,37 +72,47 @@ def _beyond(values: np.ndarray, unseen: float, step: float) -> np.ndarray:
     return np.append(outwards, top * np.exp(-np.arange(0, 20, 0.05))) if top < 0 else outwards  # 0 may be a bound
 
 
-def choose(pilots: tuple[np.ndarray, np.ndarray], trials: int, spread: float) -> np.ndarray:
+def choose(pilots: tuple[np.ndarray, np.ndarray], trials: int, tolerance: Tolerance) -> np.ndarray:
     """Thresholds for a run of `trials`, from its first values under each hypothesis, sorted."""
-    found = [ALWAYS]
+    marks, repeated = [ALWAYS], [np.zeros(0)]
     for pilot, step in zip(pilots, (STEP, 8 * STEP), strict=True):
         values = _finite(pilot)
         if not len(values):
             continue
         ranks = _ranks(len(values), trials * len(values) // len(pilot), step)
-        at = np.rint(ranks).astype(int)
-        seen, margin = values[at], tolerance(values[at], spread)
-        tied = np.minimum(values.take(at + 1, mode="clip") - seen, seen - values.take(at - 1, mode="clip")) <= margin
-        # A value that repeats gets a bin just wide enough for it, so that the AUC knows that its pairs are ties.
-        above = np.nextafter(seen + 2.5 * margin, np.inf).clip(min=np.where(seen == 0, 1e-300, -np.inf))
-        before = values.take(values.searchsorted(seen[tied] - margin[tied]) - 1, mode="clip")
-        found += [in_gaps(before, seen[tied], spread), seen[tied], above[tied]]
+        at = np.unique(np.rint(ranks).astype(int))
+        seen = values[at]
+        nearest = np.minimum(values.take(at + 1, mode="clip") - seen, seen - values.take(at - 1, mode="clip"))
+        tied = seen[nearest <= tolerance.at(seen)]
+        before = values.take(values.searchsorted(tolerance.under(tied)) - 1, mode="clip")
+        repeated.append(tied)
+        marks.append(in_gaps(before, tied))
         if len(pilot) == trials:
-            found.append(seen)
+            marks.append(seen)
         else:
             unseen = trials / len(pilot)
             with np.errstate(over="ignore", invalid="ignore"):
-                found += [_between(values, ranks), _beyond(values, unseen, step), -_beyond(-values[::-1], unseen, step)]
-    thresholds = np.unique(np.concatenate(found))
+                marks += [_between(values, ranks), _beyond(values, unseen, step), -_beyond(-values[::-1], unseen, step)]
+    thresholds = np.unique(np.concatenate(marks))
     thresholds = thresholds[~np.isnan(thresholds)]
-    if len(pilots[0]) == trials:
-        return thresholds
-    return np.union1d(thresholds, _within_clumps(_finite(pilots[0]), thresholds, trials, spread))
+    if len(pilots[0]) < trials:
+        thresholds = np.append(thresholds, _within_clumps(_finite(pilots[0]), thresholds, trials, tolerance))
+    return _around(np.unique(np.concatenate(repeated)), tolerance.under(thresholds), tolerance)
 
 
-def holds_one_value(thresholds: np.ndarray, spread: float) -> np.ndarray:
+def _around(repeated: np.ndarray, thresholds: np.ndarray, tolerance: Tolerance) -> np.ndarray:
+    """`thresholds`, with a bin for each `repeated` value that is just wide enough for it, and so is known for a tie."""
+    starts, ends = np.sort(tolerance.under(repeated)), np.sort(tolerance.over(repeated))
+    thresholds = np.unique(np.concatenate([thresholds, starts, ends]))
+    is_inside = starts.searchsorted(thresholds) > ends.searchsorted(thresholds, "right")
+    return thresholds[~is_inside]
+
+
+def holds_one_value(thresholds: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """For the bin from each threshold to the next, whether all in it are ties."""
-    narrow = np.diff(thresholds[1:-1]) <= np.maximum(3 * tolerance(thresholds[1:-2], spread), 1e-300)
+    starts, ends = thresholds[1:-2], thresholds[2:-1]
+    with np.errstate(over="ignore"):
+        narrow = ends - starts <= 2 * (tolerance.over(starts / 2 + ends / 2) - tolerance.under(starts / 2 + ends / 2))
     return np.concatenate([[True], narrow, [False, True]])
 
 
@@ -165,7 +125,9 @@ def too_coarse(counts: np.ndarray, blind: float) -> np.ndarray:
     return (counts[0] > 2 + blind + error * (1 + min(blind, 1))) | (counts[1] > 4 + blind + outside)
 
 
-def refine(thresholds: np.ndarray, bins: np.ndarray, counts: np.ndarray, extremes: np.ndarray) -> np.ndarray:
+def refine(
+    thresholds: np.ndarray, bins: np.ndarray, counts: np.ndarray, extremes: np.ndarray, tolerance: Tolerance
+) -> np.ndarray:
     """`thresholds` with more inside `bins`: evenly spread, and crowding towards both ends."""
     found = [thresholds]
     for at in bins:
@@ -175,5 +137,5 @@ def refine(thresholds: np.ndarray, bins: np.ndarray, counts: np.ndarray, extreme
         pieces = int(np.clip(8 * np.sqrt(counts[:, at].max()), 16, 2**20 // len(bins) + 16))
         ends = np.geomspace(1e-12, 1, pieces)
         shares = np.concatenate([np.linspace(0, 1, pieces), ends, 1 - ends])
-        found.append(low * (1 - shares) + high * shares)
+        found.append(tolerance.under(low * (1 - shares) + high * shares))
     return np.unique(np.concatenate(found))

@@ -10,16 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtest.engine import blocks, devices
-from jaxtest.engine.binding import Bound
+from jaxtest.engine import blocks, devices, lumping, scoring
 from jaxtest.engine.job import Job
-from jaxtest.engine.tabulation import tabulated
+from jaxtest.engine.ties import Inputs, Ties
+from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.tracing.tabulation import tabulated
 from jaxtest.problem import Problem
 from jaxtest.sampling import Sampler, bits, sampler_for, short, tables
 
 # The draws of one trial. The hypotheses share the training data.
 ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1", "train1")}
 
+WITNESS_POOL = 2**13  # the witnesses to rounding errors are picked among this many first trials
 ROW_COST = 16  # symbols of a whole type that cost as much as one row of the short form
 
 type Scores = dict[str, tuple[Any, ...]]
@@ -42,7 +44,7 @@ def short_rows(problem: Problem, statistic: Bound) -> int | None:
     rows = sum(short.padded_length(size) for _, size in samples_of(problem, statistic, 0).values())
     if ROW_COST * rows > problem.alphabet_size or not statistic.lumpable:
         return None
-    return rows if all(np.count_nonzero(getattr(problem, law)) > rows for law in statistic.source.laws) else None
+    return rows if all(np.count_nonzero(getattr(problem, law)) > rows for law in statistic.origin.laws) else None
 
 
 def _block_shape(width: int, count: int, on_cpu: bool) -> tuple[int, int]:
@@ -92,6 +94,11 @@ class Trials:
         self._placed: dict[Any, Any] = {}
         self._lock = threading.Lock()
 
+        first = range(min(self.block, count))
+        drawn = self._draw(first)
+        self._first = len(first), self._score(drawn, first)  # kept, so that the witnesses cost no draws of their own
+        self.ties = {name: self._ties(name, drawn, job.thresholds, count) for name in statistics}
+
     @property
     def grain(self) -> int:
         """How many trials fill a tile. A unit of work wastes least if it is a multiple of that."""
@@ -115,8 +122,9 @@ class Trials:
                 self._placed[device] = jax.tree.map(place, (self._samplers, self._scorers, laws))
             return self._placed[device]
 
-    def _block(self, trials: Numbers) -> Scores:
-        samplers, scorers, laws = self._on_device()
+    def _draw(self, trials: Numbers) -> dict[str, Array]:
+        """A block of each role's counts [tiles, |A|, lanes], or for the short form its sequences."""
+        samplers = self._on_device()[0]
         used = -(-len(trials) // self.shape[1])
         which = trials.start if isinstance(trials, range) else np.resize(trials, self.shape)
 
@@ -126,16 +134,53 @@ class Trials:
                 return blocks.draw_counts(*given)
             return blocks.draw_symbols(*given, short.padded_length(law_and_size(self.problem, role)[1]))
 
+        return {role: draw(role) for role in samplers}
+
+    def _score(self, drawn: dict[str, Array], trials: Numbers) -> Scores:
+        _, scorers, laws = self._on_device()
+        used = -(-len(trials) // self.shape[1])
+
         def score(bound: Bound, side: int) -> Array:
             samples = {name: drawn[ROLES[name][side]] for name in bound.samples}
             if not self.rows:
                 return blocks.score_counts(bound, samples, used)
-            named = {law: laws[law] for law in bound.program.inputs if law in laws}
+            named = {law: laws[law] for law in bound.origin.laws}
             return blocks.score_symbols(bound, samples, named, used, self.problem.alphabet_size)
 
-        drawn = {role: draw(role) for role in samplers}
         values = [score(bound, index % 2) for index, bound in enumerate(scorers)]
         return {name: tuple(values[2 * index : 2 * index + 2]) for index, name in enumerate(self.statistics)}
+
+    def _block(self, trials: Numbers) -> Scores:
+        if isinstance(trials, range) and trials.start == 0 and trials.stop <= self._first[0]:
+            return self._first[1]
+        return self._score(self._draw(trials), trials)
+
+    def _picked(self, drawn: dict[str, Array], name: str, side: int, places: np.ndarray) -> dict[str, np.ndarray]:
+        """What was drawn [rows, trials] of each of a statistic's samples, at some `places` in a block."""
+        tiles, lanes = np.divmod(places, self.shape[1])
+        samples = self.statistics[name].samples
+        return {sample: np.asarray(drawn[ROLES[sample][side]])[tiles, :, lanes].T for sample in samples}
+
+    def _inputs(self, drawn: dict[str, Array], name: str, side: int) -> Inputs:
+        """A statistic's inputs at any places in a block."""
+        picked = functools.partial(self._picked, drawn, name, side)
+        if not self.rows:
+            return picked
+        laws = {law: self._on_device()[2][law] for law in self.statistics[name].origin.laws}
+        shorten = functools.partial(blocks.short_form, laws, size=self.problem.alphabet_size)
+        return lambda places: scoring.in_blocks(shorten, picked(places), min(self.shape[1], 64))
+
+    def _first_values(self, drawn: dict[str, Array], name: str, side: int) -> np.ndarray:
+        count, scores = self._first
+        return np.asarray(scores[name][side])[: min(count, WITNESS_POOL)]
+
+    def _ties(self, name: str, drawn: dict[str, Array], thresholds: np.ndarray | None, count: int) -> Ties:
+        pilots = [(self._first_values(drawn, name, side), self._inputs(drawn, name, side)) for side in (0, 1)]
+        ties = Ties.witnessed(self.statistics[name], thresholds, pilots)
+        for side, (values, _) in enumerate(pilots if self.rows else []):
+            sequences = functools.partial(self._picked, drawn, name, side)
+            lumping.check(self.whole[name], values, sequences, ties.tolerance, count * self.width)
+        return ties
 
     def _nan_error(self, name: str, side: int, trial: int) -> ValueError:
         roles = {sample: ROLES[sample][side] for sample in self.whole[name].samples}
@@ -145,19 +190,28 @@ class Trials:
         }
         return self.whole[name].nan_error({sample: np.ravel(row) for sample, row in counts.items()})
 
-    def scores(self, trials: range, *, ordered: bool) -> Scores:
-        """Each statistic's values under both hypotheses, sorted if `ordered`: in NumPy on a CPU, else on the device."""
+    def scores(self, trials: range) -> Scores:
+        """Each statistic's sorted values under both hypotheses: in NumPy on a CPU, else on the device."""
         scores = self._gathered(trials) if self.on_cpu else self._joined(trials)
-        if ordered:
-            scores = {name: tuple(map(_sorted, pair)) for name, pair in scores.items()}
-            if not any(np.isnan(values[-1]) for pair in scores.values() for values in pair):
-                return scores
-            return self.scores(trials, ordered=False)  # which finds the trial that gave NaN
+        scores = {name: tuple(map(_sorted, pair)) for name, pair in scores.items()}
         for name, pair in scores.items():
-            for side, values in enumerate(pair):
-                if np.isnan(values.max()):
-                    raise self._nan_error(name, side, trials[int(np.isnan(values).argmax())])
+            if any(np.isnan(values[-1]) or self.ties[name].any_in_doubt(values) for values in pair):
+                return self._settled(trials)
         return scores
+
+    def _settled(self, trials: range) -> Scores:
+        """The same, the slow way: beside their counts, which decide the values in doubt and explain a NaN."""
+        parts: dict[str, tuple[list[np.ndarray], ...]] = {name: ([], []) for name in self.statistics}
+        for start in range(0, len(trials), self.block):
+            block = trials[start : start + self.block]
+            drawn = self._draw(block)
+            for name, pair in self._score(drawn, block).items():
+                for side, scored in enumerate(pair):
+                    values = np.asarray(scored)[: len(block)]
+                    if np.isnan(values).any():
+                        raise self._nan_error(name, side, block[int(np.isnan(values).argmax())])
+                    parts[name][side].append(self.ties[name].settled(values, self._inputs(drawn, name, side)))
+        return {name: tuple(_sorted(np.concatenate(each)) for each in pair) for name, pair in parts.items()}
 
     def _blocks(self, trials: Numbers) -> Iterator[Scores]:
         """Each block, once the next is launched. Launching all would keep all their counts in memory together."""

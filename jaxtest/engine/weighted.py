@@ -17,7 +17,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxtest.engine.enumeration import SHALLOW
-from jaxtest.engine.thresholds import cut, in_gaps
+from jaxtest.engine.thresholds import in_gaps
+from jaxtest.engine.ties import Ties
 from jaxtest.fusion import lookup, scatter, unfused
 from jaxtest.numerics import log
 from jaxtest.results import Moments
@@ -127,13 +128,12 @@ class Tally(NamedTuple):
         high = self.high[np.append(starts[1:], len(self.high)) - 1]
         return Tally(self.low[starts], high, np.logaddexp.reduceat(self.log_mass, starts, axis=1))
 
-    def apart(self, spread: float) -> np.ndarray:
-        """Whether a threshold at each bin's least value, from the second on, leaves out all of the bin below."""
-        return self.high[:-1] < cut(self.low[1:], spread)
-
-    def tied(self, spread: float) -> np.ndarray:
-        """Whether each bin holds just one value, but for rounding."""
-        return self.low >= cut(self.high, spread)
+    def grouped(self, ties: Ties) -> Bins:
+        """The occupied bins, joined wherever a tie may lie across two."""
+        tally = self.occupied()
+        is_cut = np.diff(ties.cuts.searchsorted(tally.low, "right")) > 0
+        tally = tally.join(is_cut | (tally.high[:-1] < ties.tolerance.under(tally.low[1:])))
+        return Bins(tally, tally.low < ties.tolerance.under(tally.high), ties.thresholds, ties.cuts)
 
     def tails(self) -> tuple[np.ndarray, np.ndarray]:
         """The log weight [kinds, bins + 1] below each bin, and from it up. Each is summed from its own end."""
@@ -143,35 +143,51 @@ class Tally(NamedTuple):
             np.logaddexp.accumulate(padded[:, :0:-1], axis=1)[:, ::-1],
         )
 
-    def points(self, given: np.ndarray | None, spread: float) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
-        """A curve's thresholds, the first bin that each decides as 1, and where the `given` ones are among them."""
-        index = np.flatnonzero(np.append(True, self.apart(spread)) & np.isfinite(self.low))
-        thresholds = in_gaps(np.append(-np.inf, self.high)[index], self.low[index], spread)
-        extra = np.unique(np.append([] if given is None else given, [-np.inf, np.inf]))
-        at = np.searchsorted(thresholds, extra)
-        new = np.append(thresholds, np.nan)[at] != extra
-        index = np.insert(index, at[new], np.searchsorted(self.low, cut(extra[new], spread)))
-        thresholds = np.insert(thresholds, at[new], extra[new])
-        return thresholds, index, None if given is None else np.searchsorted(thresholds, given)
-
-    def auc(self, spread: float) -> tuple[float, float]:
-        """A bracket on the AUC from the first two kinds of weight. Its ends meet if every bin is a tie."""
-        bins = self.join(self.apart(spread))
-        null, alternative = bins.probabilities()
-        shared = null * alternative
-        half_unknown = shared[~bins.tied(spread)].sum() / 2
-        middle = alternative[1:] @ np.cumsum(null[:-1]) + shared.sum() / 2
-        return max(middle - half_unknown, 0.0), min(middle + half_unknown, 1.0)
-
-    def quantiles(self) -> list[np.ndarray]:
-        """Evenly spaced quantiles under each of the first two kinds of weight, to stand for a sorted sample."""
-        levels = (np.arange(1024) + 0.5) / 1024
-        return [self.low[np.searchsorted(np.cumsum(mass), levels)] for mass in self.probabilities()]
-
     def probabilities(self) -> np.ndarray:
         """The first two kinds of weight [2, bins], each scaled to sum to 1."""
         mass = np.exp(self.log_mass[:2] - self.log_mass[:2].max(axis=1, keepdims=True))
         return mass / mass.sum(axis=1, keepdims=True)
+
+
+class Points(NamedTuple):
+    """The points of a curve."""
+
+    thresholds: np.ndarray
+    first_bins: np.ndarray  # the first bin that each decides as 1
+    coarse: np.ndarray  # whether several values lie between each threshold and the next
+    reported: np.ndarray | None  # where the user's thresholds are among them
+
+
+class Bins(NamedTuple):
+    """A finished tally, in which no tie lies across two bins, and no bin across the cut of a given threshold."""
+
+    tally: Tally
+    mixed: np.ndarray  # whether each bin holds values that differ on paper
+    thresholds: np.ndarray  # those given, ascending
+    cuts: np.ndarray  # what a bin must reach for each
+
+    def points(self, given: np.ndarray | None) -> Points:
+        """A threshold in the gap under each bin, and those `given`, in the user's order."""
+        low, high = self.tally.low, self.tally.high
+        first_bins = np.flatnonzero(np.isfinite(low))
+        thresholds = in_gaps(np.append(-np.inf, high)[first_bins], low[first_bins])
+        is_clear = self.cuts.searchsorted(thresholds, "right") == self.thresholds.searchsorted(thresholds)
+        first_bins, thresholds = first_bins[is_clear], thresholds[is_clear]
+        extra, at = np.unique(np.append(self.thresholds, [-np.inf, np.inf]), return_index=True)
+        places = thresholds.searchsorted(extra)
+        first_bins = np.insert(first_bins, places, low.searchsorted(np.append(self.cuts, [-np.inf, np.inf])[at]))
+        thresholds = np.insert(thresholds, places, extra)
+        values_before = np.append(0, np.cumsum(1 + self.mixed))
+        coarse = np.diff(values_before[first_bins], append=values_before[-1]) > 1
+        return Points(thresholds, first_bins, coarse, None if given is None else thresholds.searchsorted(given))
+
+    def auc(self) -> tuple[float, float]:
+        """A bracket on the AUC from the first two kinds of weight. Its ends meet if every bin is a tie."""
+        null, alternative = self.tally.probabilities()
+        shared = null * alternative
+        half_unknown = shared[self.mixed].sum() / 2
+        middle = alternative[1:] @ np.cumsum(null[:-1]) + shared.sum() / 2
+        return max(middle - half_unknown, 0.0), min(middle + half_unknown, 1.0)
 
 
 class Summary(NamedTuple):

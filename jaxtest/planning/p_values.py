@@ -1,8 +1,9 @@
 """Is this sample unusual?"""
 
+import dataclasses
 import inspect
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import logsumexp
@@ -14,19 +15,19 @@ from jaxtest.checks import (
     as_law,
     as_numbers,
     check_counts,
-    check_labels,
     check_one_alphabet,
 )
 from jaxtest.engine import devices, prepare
-from jaxtest.engine.binding import Bound, Statistic
 from jaxtest.engine.exact import Exact
 from jaxtest.engine.job import Job
 from jaxtest.engine.monte_carlo import MonteCarlo
 from jaxtest.engine.rare_event import RareEvent
 from jaxtest.engine.scoring import lanes_for, refuse_nan, scores
 from jaxtest.engine.targets import Hypothesis, Shuffle
-from jaxtest.engine.thresholds import cut, spread_of
+from jaxtest.engine.ties import Errors, Ties, among
+from jaxtest.engine.tracing.binding import Bound, Statistic
 from jaxtest.estimates import Estimate, Frequency
+from jaxtest.labels import align, alphabet_of, labelled
 from jaxtest.planning.tables import Tables
 from jaxtest.problem import Problem
 from jaxtest.sampling import bits
@@ -62,16 +63,15 @@ def p_value(
         columns = {sample: values[:, None] for sample, values in counts.items()}
         observed = scores(bound, columns)
         refuse_nan(bound, observed, columns)
-        job = Job(problem, {bound.name: bound}, observed)
+        least = observed - Errors(bound).of(observed, among(columns))  # that the observed value can be on paper
+        job = Job(problem, {bound.name: bound}, least)
         pooled = None if p0 is not None else counts["x"] + counts["train0"]
         if pooled is not None and np.count_nonzero(pooled) == 1:  # the observed table is the only one
             return Estimate.from_logs(0.0)
         if isinstance(method, RareEvent):
             target = Hypothesis(bound, problem, 0) if pooled is None else Shuffle(bound, pooled, problem.n)
             return _positive(method.upper_tail(job, target))
-        tail = (
-            method.run(job)[bound.name].false_alarm[0] if pooled is None else _conditional(job, bound, method, pooled)
-        )
+        tail = _tail(job, bound, method, pooled)
     return _counting_the_sample(tail) if isinstance(tail, Frequency) else tail
 
 
@@ -90,14 +90,14 @@ def _observed(x: Any, p0: Any, train0: Any) -> tuple[dict[str, np.ndarray], Prob
     given = {name: value for name, value in {"x": x, "p0": p0, "train0": train0}.items() if value is not None}
     if "x" not in given or len(given) == 1:
         raise ValueError("p_value needs the counts x, and either the law p0 or the counts train0 to compare them with")
+    given = align(given)
     arrays = {name: (as_law if name == "p0" else _as_type)(name, value) for name, value in given.items()}
-    check_labels(given)
     check_one_alphabet(arrays)
     counts = {name: array for name, array in arrays.items() if name != "p0"}
     pooled = np.sum(list(counts.values()), axis=0)
     if p0 is None and pooled.sum() >= MAX_SAMPLES:
         raise ValueError(f"x and train0 hold {pooled.sum():,} samples together, and the limit is {MAX_SAMPLES - 1:,}")
-    law, n = arrays.get("p0", pooled / pooled.sum()), counts["x"].sum()
+    law, n = arrays.get("p0", labelled(pooled / pooled.sum(), alphabet_of(given["x"]))), counts["x"].sum()
     return counts, Problem(law, law, n, (pooled.sum() - n, 0))
 
 
@@ -111,7 +111,7 @@ def _bind(statistic: Statistic, problem: Problem, given: set[str]) -> Bound:
         if needed and parameter.name in {*SAMPLES, "p0", "p1"} - given:
             remedy = "pass it to p_value" if parameter.name in ("p0", "train0") else "bind it with functools.partial"
             raise ValueError(f"statistic {name!r} needs {parameter.name}: {remedy}")
-    return prepare(problem, {name: statistic})[name]
+    return prepare(problem, {name: statistic})[name].order_only()
 
 
 def _counting_the_sample(tail: Frequency) -> Estimate:
@@ -126,11 +126,23 @@ def _positive(tail: Estimate) -> Estimate:
     return Estimate(value, tail.low, high, log_value, tail.log_low, tail.log_high)
 
 
-def _conditional(job: Job, bound: Bound, method: Exact | MonteCarlo, pooled: np.ndarray) -> Estimate:
-    if isinstance(method, MonteCarlo):
-        return _Permutations(job, bound, pooled).simulated(method)
-    tables = Tables(pooled, job.problem.n, method)  # refuses before any work
-    return _Permutations(job, bound, pooled).summed(tables)
+def _tail(job: Job, bound: Bound, method: Exact | MonteCarlo, pooled: np.ndarray | None) -> Estimate:
+    """The chance of reaching the job's one threshold, given any `pooled` counts."""
+    if isinstance(method, Exact):
+        if pooled is None:
+            return dataclasses.replace(method, levels=()).run(job)[bound.name].false_alarm[0]
+        tables = Tables(pooled, job.problem.n, method)  # refuses before any work
+        return _Permutations(job, bound, pooled).summed(tables)
+    permutations = None if pooled is None else _Permutations(job, bound, pooled)
+
+    def simulate(trials: int, label: str) -> Frequency:
+        if permutations is not None:
+            return permutations.simulated(method, trials, label)
+        return cast(Frequency, method.simulate(job, trials, label)[bound.name].false_alarm[0])
+
+    return simulate(
+        dataclasses.replace(method, levels=()).planned(lambda trials, label: [simulate(trials, label)]), "run"
+    )
 
 
 class _Permutations:
@@ -140,31 +152,36 @@ class _Permutations:
         self.job, self.bound, self.pooled = job, bound, pooled
         lanes = lanes_for(2 * len(pooled))
         self.unit = BLOCKS * lanes
-        self.cut = cut(job.thresholds, spread_of(np.sort(self.random_values(bits.stream(0), lanes))))
+        pilot = self.counts(self.dealt(bits.stream(0), lanes))
+        self.ties = Ties.witnessed(bound, job.thresholds, [(scores(bound, pilot), among(pilot))])
 
-    def values(self, x: np.ndarray) -> np.ndarray:
-        counts = {"x": x, "train0": self.pooled[:, None] - x}
+    def counts(self, x: np.ndarray) -> dict[str, np.ndarray]:
+        return {"x": x, "train0": self.pooled[:, None] - x}
+
+    def dealt(self, stream: np.uint64, trials: int) -> np.ndarray:
+        return np.random.default_rng(stream).multivariate_hypergeometric(self.pooled, self.job.problem.n, trials).T
+
+    def reaches(self, x: np.ndarray) -> np.ndarray:
+        counts = self.counts(x)
         values = scores(self.bound, counts)
         refuse_nan(self.bound, values, counts)
-        return values
+        return self.ties.settled(values, among(counts)) >= self.ties.cuts[0]
 
-    def random_values(self, stream: np.uint64, trials: int) -> np.ndarray:
-        generator = np.random.default_rng(stream)
-        return self.values(generator.multivariate_hypergeometric(self.pooled, self.job.problem.n, trials).T)
+    def simulated(self, method: MonteCarlo, trials: int, label: str) -> Frequency:
+        labels = ("shuffle",) if label == "run" else ("shuffle", label)
 
-    def simulated(self, method: MonteCarlo) -> Frequency:
         def count_hits(unit: int) -> int:
-            trials = min(self.unit, method.trials - unit * self.unit)
-            return int(np.sum(self.random_values(bits.stream(method.seed, "shuffle", unit), trials) >= self.cut))
+            x = self.dealt(bits.stream(method.seed, *labels, unit), min(self.unit, trials - unit * self.unit))
+            return int(self.reaches(x).sum())
 
-        hits = self.job.fold("hits", math.ceil(method.trials / self.unit), count_hits, int.__add__, 0)
-        return Frequency(hits, method.trials, method.confidence)
+        hits = self.job.fold("hits", math.ceil(trials / self.unit), count_hits, int.__add__, 0)
+        return Frequency(hits, trials, method.confidence)
 
     def summed(self, tables: Tables) -> Estimate:
         def weigh(unit: int) -> np.ndarray:
             block = tables.at(np.arange(unit * self.unit, min((unit + 1) * self.unit, tables.count)))
             log_weights = tables.log_weights(block)
-            return logsumexp([np.where(self.values(block[0]) >= self.cut, log_weights, -np.inf), log_weights], axis=1)
+            return logsumexp([np.where(self.reaches(block[0]), log_weights, -np.inf), log_weights], axis=1)
 
         units = math.ceil(tables.count / self.unit)
         tail, total = self.job.fold("tables", units, weigh, np.logaddexp, np.full(2, -np.inf))

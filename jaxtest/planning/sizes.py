@@ -2,6 +2,7 @@
 
 import bisect
 import contextlib
+import dataclasses
 import functools
 import math
 import warnings
@@ -12,10 +13,11 @@ import numpy as np
 
 from jaxtest.checks import MAX_SAMPLES, as_count, as_numbers, as_probability
 from jaxtest.engine import Method, evaluate, prepare
-from jaxtest.engine.binding import Statistic
 from jaxtest.engine.exact import Exact
 from jaxtest.engine.monte_carlo import MonteCarlo
 from jaxtest.engine.rare_event import RareEvent, RareEventWarning
+from jaxtest.engine.tracing.binding import Statistic
+from jaxtest.levels import lowest_threshold
 from jaxtest.problem import Problem
 from jaxtest.results import Estimate, Result
 
@@ -47,12 +49,12 @@ class _Probe(NamedTuple):
 
 
 def _probe(result: Result, false_alarm: float) -> _Probe:
-    """The lowest threshold whose false alarm is surely low enough, judged by the interval's upper end."""
+    """The lowest threshold whose false alarm is surely low enough. Its miss is the top of the level's interval."""
     thresholds, alarms, misses = result.curve
-    goal, last = math.log(false_alarm) + 1e-14, len(thresholds) - 1
-    at = min(last, bisect.bisect_left(range(last + 1), True, key=lambda index: alarms[index].log_high <= goal))
+    surely = lowest_threshold(alarms, false_alarm, "log_high")
+    at = min(surely, len(thresholds) - 1)
     rule = SampleSize(result.problem.n, result.problem.n_train, float(thresholds[at]), alarms[at], misses[at], None)
-    log_miss = float(rule.miss.log_high) if rule.false_alarm.log_high <= goal else 0.0
+    log_miss = float(rule.miss.log_high) if at == surely else 0.0
     # Only an exact curve is steady enough to scan size by size below the first success.
     floor = result.at_false_alarm(false_alarm, randomized=True).miss.log_value if result.trials == 0 else log_miss
     return _Probe(rule, log_miss, float(floor))
@@ -63,6 +65,13 @@ def _automatic(problem: Problem, statistic: Statistic, rarest: float) -> Method:
         Exact(QUICK_TYPES).check(problem, prepare(problem, {"statistic": statistic}))
         return Exact()
     return MonteCarlo(max(200_000, math.ceil(2000 / rarest))) if rarest >= 1e-3 else RareEvent(200_000)
+
+
+def _aimed(method: Method, level: float) -> Method:
+    """`method`, told where its curve will be read, if it has a use for that."""
+    if isinstance(method, Exact | RareEvent) or (isinstance(method, MonteCarlo) and method.width):
+        return dataclasses.replace(method, levels=(level,))
+    return method
 
 
 def _first_bracket(probe: Callable[[int], _Probe], goal: float, max_n: int) -> tuple[int, int]:
@@ -143,13 +152,13 @@ def sample_size(
         raise ValueError(f"{method.trials:,} trials cannot resolve an error of {rarest}; use more, or RareEvent")
 
     def problem_at(n: int) -> Problem:
-        return Problem(base.p0, base.p1, n, n_train if ratio is None else np.ceil(ratios * n * (1 - 1e-12)))
+        return base.resized(n, n_train if ratio is None else np.ceil(ratios * n * (1 - 1e-12)))
 
     @functools.cache
     def probe(using: Method | None, n: int) -> _Probe:
         problem = problem_at(n)
         try:
-            chosen = using or _automatic(problem, statistic, rarest)
+            chosen = _aimed(using or _automatic(problem, statistic, rarest), false_alarm)
             return _probe(evaluate(problem, {"statistic": statistic}, chosen)["statistic"], false_alarm)
         except ValueError:
             if n > 1 and (ratio is None or 1 not in problem.n_train):  # unbiased estimates need two samples

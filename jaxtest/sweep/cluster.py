@@ -58,7 +58,7 @@ def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbat
         raise ValueError("Slurm cannot take a line break in an option, nor % or \\ in the path of --out")
     checked, store = commands.check(file, out.absolute())
     _check_slurm_is_at_hand()
-    store.begin()
+    store.begin(commands.say)
     done = set(store.census(store.cells).done)
     count = min(shards, len(store.cells))
     lacking = [index for index in range(count) if not done.issuperset(store.cells[index::count])]

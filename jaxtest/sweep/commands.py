@@ -13,7 +13,7 @@ from jaxtest.engine import devices
 from jaxtest.sweep import forecast, overview, plan, report, runner
 from jaxtest.sweep.grid import Cell
 from jaxtest.sweep.plan import Plan, Source
-from jaxtest.sweep.store import Store
+from jaxtest.sweep.store import OUTDATED, Store
 from jaxtest.sweep.stored import SweepResults
 
 _MOST_LISTED = 10
@@ -56,7 +56,7 @@ def check(source: Source, out: Path) -> tuple[Plan, Store]:
 
 def run_shard(checked: Plan, store: Store, shard: tuple[int, int] = (0, 1), *, figures: bool = True) -> None:
     """Does the cells of shard I of K that the folder lacks, then reports."""
-    store.begin()
+    store.begin(say)
     failures = work(checked, store, shard)
     write_outputs(store, figures=figures)
     raise_for(failures)
@@ -110,9 +110,10 @@ def _lacking(store: Store, shard: tuple[int, int], *, mend: bool) -> list[Cell]:
 
 def write_outputs(store: Store, *, figures: bool, again: bool = False) -> None:
     """Writes summary.csv, the figures and report.html, and prints the short table."""
+    _warn_if_outdated(store)
     done, missing, damaged = store.census(store.cells)
     _list([f"{store.path(cell)} is damaged, and is left out." for cell in damaged])
-    rows = report.write(store, done, figures=figures, again=again)
+    rows = report.write(store, done, _warn, figures=figures, again=again)
     if missing and all(store.path(cell).exists() for cell in missing):
         # Another shard finished the sweep meanwhile, and we may just have replaced its complete outputs.
         return write_outputs(store, figures=figures)
@@ -122,10 +123,17 @@ def write_outputs(store: Store, *, figures: bool, again: bool = False) -> None:
     say(f"summary.csv{', figures/' if figures else ''} and report.html are in {store.folder}{part}.")
 
 
+def _warn_if_outdated(store: Store) -> None:
+    if store.manifest.is_outdated:
+        _warn(f"{OUTDATED} `jaxtest run` does them again, and keeps them.")
+
+
 def _print_table(store: Store, rows: list[list[str]]) -> None:
     """Shows the miss at the last level alone, so that the table fits a terminal."""
     *names, last = overview.header(store.manifest)
     caption = overview.bands(store.manifest) + ("; report.html has more rows" * (len(rows) > report.SHORT_TABLE_ROWS))
+    if any(row[-1].startswith(overview.AT_LEAST) for row in rows):
+        caption += f"; {overview.UNRESOLVED}"
     columns = [Column(name, justify="left" if name == "statistic" else "right", overflow="fold") for name in names[:5]]
     table = Table(*columns, last, caption=caption, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows[: report.SHORT_TABLE_ROWS]:
@@ -136,6 +144,7 @@ def _print_table(store: Store, rows: list[list[str]]) -> None:
 def status(folder: Path) -> None:
     """Says what is done in a folder."""
     store = Store.open(folder)
+    _warn_if_outdated(store)
     done, missing, damaged = store.census(store.cells)
     tallied, failed = store.stems("unfinished/*.tally"), store.stems("unfinished/*.txt")
     failures = [cell for cell in missing if store.name(cell) in failed]

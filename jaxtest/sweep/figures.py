@@ -118,7 +118,8 @@ def _misses_along(summary: Summary, misses: np.ndarray, axis: int, level: float)
     _finish(figure, axes)
     caption = (
         f"The {overview.miss_at(manifest, level)} against {_AXIS_SYMBOLS[axis]}: {overview.bands(manifest)}. "
-        "Where the value is 0, only the top of its band is drawn, as a hollow triangle."
+        "Where the value is 0, only the top of its band is drawn, as a hollow triangle. Where the trials "
+        "cannot resolve the level, only the bottom is, as one that points up."
     )
     yield Drawing(f"miss_by_{_AXIS_NAMES[axis]}_at_{level:g}", caption, figure)
 

@@ -1,10 +1,8 @@
 """Estimates how long cells will take, by starting a few of them and keeping nothing."""
 
-import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from statistics import NormalDist
 from time import perf_counter, process_time
 
 import numpy as np
@@ -42,13 +40,11 @@ def seconds(plan: Plan, cells: Sequence[Cell]) -> float:
 
 
 def without_width(plan: Plan) -> Plan:
-    """The plan with as many trials as its target width can ever need. Finding out how many it does need is slow."""
+    """The plan with all the trials that its target width may use. Finding out how many it does need is slow."""
     method = plan.sweep.method
     if not isinstance(method, MonteCarlo) or method.width is None:
         return plan
-    root = NormalDist().inv_cdf((1 + method.confidence) / 2) / method.width
-    trials = method.trials if method.relative else math.ceil(min(method.trials, root * root))
-    fixed = MonteCarlo(name=method.name, trials=trials)
+    fixed = MonteCarlo(name=method.name, trials=method.trials)
     return replace(plan, sweep=plan.sweep.model_copy(update={"method": fixed}))
 
 

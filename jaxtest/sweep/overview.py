@@ -10,6 +10,9 @@ from jaxtest.sweep.grid import describe
 from jaxtest.sweep.store import Manifest
 from jaxtest.sweep.summary import Summary
 
+AT_LEAST = "≥"
+UNRESOLVED = f"{AT_LEAST} marks a level that the trials cannot resolve"
+
 
 def probability(log_value: float, digits: int = 3) -> str:
     """A probability from its log, so that 1e-1000 does not read as 0."""
@@ -23,7 +26,9 @@ def probability(log_value: float, digits: int = 3) -> str:
 
 
 def estimate(log_value: float, log_low: float, log_high: float, digits: int = 3) -> str:
-    """A probability with its interval, unless it is exact."""
+    """A probability with its interval, unless it is exact; or only its lower bound, if it has no value."""
+    if math.isnan(log_value):
+        return f"{AT_LEAST} {probability(log_low, digits)}"
     value, low, high = (probability(log, digits) for log in (log_value, log_low, log_high))
     return value if log_low == log_high else f"{value} [{low}, {high}]"
 

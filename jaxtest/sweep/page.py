@@ -8,7 +8,7 @@ from importlib.resources import files
 from string import Template
 
 from jaxtest.sweep import overview
-from jaxtest.sweep.store import Store
+from jaxtest.sweep.store import OUTDATED, Store
 from jaxtest.sweep.summary import COLUMNS, Summary
 
 _MOST_ROWS = 20_000
@@ -37,12 +37,13 @@ def render(store: Store, summary: Summary, pictures: Mapping[str, bytes]) -> str
         versions = ", ".join(f"{name} {version}" for name, version in about["versions"].items())
         settings["first cell ran on"] = f"{about['device']}, with {versions}"
     finished = len(summary.cells) == len(store.cells)
+    warning = f" {escape(OUTDATED)}" if manifest.is_outdated else ""
     return Template(files(__package__).joinpath("page.html").read_text("utf-8")).substitute(
         title=escape(store.folder.resolve().name),
-        state="finished" if finished else "unfinished",
-        progress=f"{len(summary.cells):,} of {len(store.cells):,} cells are finished.",
+        state="finished" if finished and not manifest.is_outdated else "unfinished",
+        progress=f"{len(summary.cells):,} of {len(store.cells):,} cells are finished." + warning,
         settings="".join(f"<dt>{escape(key)}</dt><dd>{escape(value)}</dd>" for key, value in settings.items()),
-        bands=escape(overview.bands(manifest)),
+        bands=escape(f"{overview.bands(manifest)}; {overview.UNRESOLVED}"),
         overview=_table(overview.header(manifest), overview.rows(summary)),
         figures="".join(itertools.starmap(_figure, pictures.items())) or "<p>No figures were drawn.</p>",
         cells=_table(_CELL_HEADER, _cell_rows(summary)),

@@ -9,12 +9,16 @@ from typing import Any
 import numpy as np
 
 from jaxtest.engine import evaluate, prepare
+from jaxtest.engine.job import REVISION
+from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.tracing.fingerprints import runs_foreign_code
 from jaxtest.problem import Problem
 from jaxtest.results import Result
 from jaxtest.sweep import rules, spec
 from jaxtest.sweep.grid import Cell, describe, sizes_at
+from jaxtest.sweep.imports import OwnCode
 from jaxtest.sweep.rules import Rule, blamed_on, digest
-from jaxtest.sweep.store import Identity, Manifest, Store
+from jaxtest.sweep.store import Identity, Manifest, Store, scopes
 
 type Source = str | Path | Mapping[str, Any]
 
@@ -27,6 +31,7 @@ class Plan:
     home: Path
     rules: dict[str, Rule]
     laws_digest: str
+    code: OwnCode
 
     def problem(self, cell: Cell) -> Problem:
         """The cell's problem. Random laws depend on the seed, the alphabet size, the pair and the class alone."""
@@ -43,12 +48,17 @@ class Plan:
         problem = self.problem(cell)
         functions = {label: rule.bind(problem.p0, self._laws_seed(cell)) for label, rule in self.rules.items()}
         method = self.sweep.method.build(self.seed(cell), self.sweep.false_alarm)
-        return evaluate(problem, functions, method, progress=progress, checkpoint=checkpoint)
+        with self.code.in_force():
+            return evaluate(problem, functions, method, progress=progress, checkpoint=checkpoint)
 
     def manifest(self) -> Manifest:
         """Checks all that can be checked without work, and describes the sweep for its folder."""
         sweep = self.sweep
+        with self.code.in_force():
+            identities = {size: self._checked_identity(size) for size in sweep.grid.alphabet_size}
+            exceptions = self._exceptions(identities)
         return Manifest(
+            revision=REVISION,
             grid=sweep.grid,
             pairs=sweep.laws.pairs,
             levels=sweep.false_alarm,
@@ -57,13 +67,15 @@ class Plan:
             confidence=getattr(sweep.method, "confidence", 1.0),
             labels=tuple(self.rules),
             settings=_settings(sweep),
-            identities={size: self._identity(size) for size in sweep.grid.alphabet_size},
+            identities=identities,
+            exceptions=exceptions,
         )
 
     def _laws_seed(self, cell: Cell) -> list[int]:
         return [self.sweep.seed, cell.alphabet_size, cell.pair]
 
-    def _identity(self, size: int) -> Identity:
+    def _checked_identity(self, size: int) -> Identity:
+        """The identity of one cell of this size, once every statistic is known to run at all of them."""
         grid, levels = self.sweep.grid, self.sweep.false_alarm
         with blamed_on("method"):
             method = self.sweep.method.build(0, levels)
@@ -73,17 +85,58 @@ class Plan:
         exact = isinstance(self.sweep.method, spec.Exact)
         problems = [self.problem(cell) for cell in dict.fromkeys(cells if exact else extremes)]
         p0, seed = problems[0].p0, self._laws_seed(cells[0])
-        fingerprints = []
         for label, rule in self.rules.items():
             with blamed_on(f"statistics.{label}"):
                 function = rule.bind(p0, seed)
                 bound = [prepare(problem, {label: function}) for problem in problems]
-                fingerprints.append(rule.fingerprint(bound[0][label], problems[0]))
             for problem, statistics in zip(problems, bound, strict=True) if exact else ():
                 with blamed_on("method"):
                     method.check(problem, statistics)
-        whole = digest(self.sweep.seed, self.laws_digest, self.sweep.method.identity(levels), sorted(fingerprints))
+        return self.identity(cells[0])
+
+    def identity(self, cell: Cell) -> Identity:
+        """What the cell's results depend on, as things stand now."""
+        problem, traced = self._traced(cell)
+        fingerprints = []
+        for label, rule in self.rules.items():
+            with self.code.in_force(), blamed_on(f"statistics.{label}"):
+                fingerprints.append(rule.fingerprint(traced.get(label), problem))
+        method = self.sweep.method.identity(self.sweep.false_alarm)
+        whole = digest(REVISION, self.sweep.seed, self.laws_digest, method, sorted(fingerprints))
         return Identity(digest=whole[:16], fingerprints=tuple(fingerprints))
+
+    @property
+    def has_own_statistics(self) -> bool:
+        """Whether any statistic is the user's, and so can change while its name stays."""
+        return not all(rule.entry.is_built_in for rule in self.rules.values())
+
+    def _traced(self, cell: Cell) -> tuple[Problem, dict[str, Bound]]:
+        """The cell's problem, and the user's own statistics on it."""
+        problem = self.problem(cell)
+        traced: dict[str, Bound] = {}
+        for label, rule in self.rules.items():
+            if not rule.entry.is_built_in:
+                with self.code.in_force(), blamed_on(f"statistics.{label}"):
+                    traced |= prepare(problem, {label: rule.bind(problem.p0, self._laws_seed(cell))})
+        return problem, traced
+
+    def _exceptions(self, identities: dict[int, Identity]) -> dict[str, Identity]:
+        """The identities that differ from that of their alphabet size.
+
+        A trace depends on the laws and on which training samples there are, but not on any sample's size.
+        Probes of foreign code do.
+        """
+        found: dict[str, Identity] = {}
+        is_probed: dict[str, bool] = {}
+        for cell in self.sweep.grid.points(self.sweep.laws.pairs) if self.has_own_statistics else ():
+            alone, alike = scopes(cell)
+            if alike in is_probed and not is_probed[alike]:
+                continue
+            if alike not in is_probed:
+                is_probed[alike] = any(map(runs_foreign_code, self._traced(cell)[1].values()))
+            if (identity := self.identity(cell)) != identities[cell.alphabet_size]:
+                found[alone if is_probed[alike] else alike] = identity
+        return found
 
 
 def read(source: Source) -> tuple[spec.Sweep, Path]:
@@ -96,11 +149,12 @@ def read(source: Source) -> tuple[spec.Sweep, Path]:
 def make(sweep: spec.Sweep, folder: Path) -> Plan:
     """Finds the sweep's statistics, which runs the user's files."""
     found: dict[str, Rule] = {}
-    modules: dict[Path, Any] = {}
+    places = [rules.file_and_function(entry, folder) for entry in sweep.statistics.values()]
+    code = OwnCode([place[0] for place in places if place])
     for label, entry in sweep.statistics.items():
         with blamed_on(f"statistics.{label}"):
-            found[label] = rules.resolve(entry, folder, modules)
-    return Plan(sweep, folder, found, digest(sweep.laws.model_dump(exclude={"pairs"})))
+            found[label] = rules.resolve(entry, folder, code)
+    return Plan(sweep, folder, found, digest(sweep.laws.model_dump(exclude={"pairs"})), code)
 
 
 @dataclass(frozen=True)
@@ -115,7 +169,8 @@ class Order:
     def open(self) -> tuple[Plan, Store]:
         """The plan and its store, provided that the statistics are still those that the manifest names."""
         plan = make(self.sweep, self.home)
-        if plan.manifest().identities != self.manifest.identities:
+        found = plan.manifest()
+        if (found.identities, found.exceptions) != (self.manifest.identities, self.manifest.exceptions):
             raise ValueError("a statistic's code, or the version of JAX, has changed since this sweep was started")
         return plan, Store(self.out, self.manifest)
 

@@ -5,56 +5,56 @@ import io
 import itertools
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from jaxtest.sweep import archive, overview, page
 from jaxtest.sweep.grid import Cell
+from jaxtest.sweep.outputs import RECEIPT, Outputs, read_receipt
 from jaxtest.sweep.store import Store
 from jaxtest.sweep.summary import Summary
 lazy from jaxtest import plot  # matplotlib takes half a second to import
 lazy from jaxtest.sweep.figures import draw
 
 SHORT_TABLE_ROWS = 24
-_RECEIPT = ".outputs.json"
 
 
-def write(store: Store, cells: Sequence[Cell], *, figures: bool, again: bool = False) -> list[list[str]]:
+def write(
+    store: Store, cells: Sequence[Cell], say: Callable[[str], None], *, figures: bool, again: bool = False
+) -> list[list[str]]:
     """Brings the outputs up to date with the finished `cells`, and returns the first rows of the overview.
 
     A receipt says what the outputs were made from, so that a finished sweep is not reported twice, unless `again`.
+    `say` is told of any file of the user's that had to be renamed.
     """
-    receipt = _receipt(store.folder)
+    receipt = read_receipt(store.folder)
     inputs = _inputs(store, cells, figures)
     if not again and receipt["inputs"] == inputs and receipt["files"] == _checksums(store.folder, receipt["files"]):
         return receipt["table"]
-    summary = Summary.of(store, cells)
-    with archive.replacing(store.folder / "summary.csv", "w", encoding="utf-8", newline="") as file:
+    summary, outputs = Summary.of(store, cells), Outputs(store.folder, say)
+    with outputs.writing("summary.csv", "w", encoding="utf-8", newline="") as file:
         summary.write_csv(file)
-    drawn = list(_write_figures(store, summary)) if figures else []
-    with archive.replacing(store.folder / "report.html") as file:
-        file.write(
-            page.render(store, summary, {caption: png for _, caption, png in drawn if caption}).encode(errors="replace")
-        )
-    files = _checksums(store.folder, ["summary.csv", "report.html", *(name for name, _, _ in drawn)])
-    for figure in store.folder.glob("figures/*"):
-        if f"figures/{figure.name}" in receipt["files"].keys() - files.keys():  # ours, and of other settings
-            figure.unlink(missing_ok=True)
+    drawn = list(_write_figures(store, summary, outputs)) if figures else []
+    pictures = {caption: png for _, caption, png in drawn if caption}
+    with outputs.writing("report.html") as file:
+        file.write(page.render(store, summary, pictures).encode(errors="replace"))
+    names = ["summary.csv", "report.html", *(name for name, _, _ in drawn)]
+    outputs.tidy(names)
     table = list(itertools.islice(overview.rows(summary), SHORT_TABLE_ROWS + 1))
-    with archive.replacing(store.folder / _RECEIPT) as file:
-        file.write(json.dumps({"inputs": inputs, "files": files, "table": table}).encode())
+    with archive.replacing(store.folder / RECEIPT) as file:
+        file.write(json.dumps({"inputs": inputs, "files": _checksums(store.folder, names), "table": table}).encode())
     return table
 
 
-def _write_figures(store: Store, summary: Summary) -> Iterator[tuple[str, str, bytes]]:
+def _write_figures(store: Store, summary: Summary, outputs: Outputs) -> Iterator[tuple[str, str, bytes]]:
     with plot.style():
         for name, caption, figure in draw(store, summary):
             for kind in ("png", "pdf"):
                 figure.savefig(buffer := io.BytesIO(), format=kind)
                 figure.set_layout_engine(None)  # laid out once
-                with archive.replacing(store.folder / f"figures/{name}.{kind}") as file:
+                with outputs.writing(f"figures/{name}.{kind}") as file:
                     file.write(buffer.getvalue())
                 yield f"figures/{name}.{kind}", caption if kind == "png" else "", buffer.getvalue()
 
@@ -67,10 +67,3 @@ def _inputs(store: Store, cells: Sequence[Cell], figures: bool) -> list[Any]:
 
 def _checksums(folder: Path, names: Sequence[str]) -> dict[str, int]:
     return {name: zlib.crc32((folder / name).read_bytes()) for name in names if (folder / name).is_file()}
-
-
-def _receipt(folder: Path) -> dict[str, Any]:
-    try:
-        return json.loads((folder / _RECEIPT).read_bytes())
-    except FileNotFoundError, ValueError:
-        return {"inputs": None, "files": {}}

@@ -1,32 +1,28 @@
 """Turns the entries of `[statistics]` into functions, and fingerprints what each one computes."""
 
-import ast
 import functools
 import hashlib
 import inspect
 import json
-import sys
 import traceback
-import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxtest import stats
 from jaxtest.checks import SAMPLES
-from jaxtest.engine import devices
-from jaxtest.engine.binding import KNOWN_LAWS, Bound
+from jaxtest.engine import probes
+from jaxtest.engine.tracing.binding import KNOWN_LAWS, Bound
+from jaxtest.engine.tracing.fingerprints import runs_foreign_code
 from jaxtest.problem import Problem
 from jaxtest.sweep.families import stack
+from jaxtest.sweep.imports import MODULE_PREFIX, OwnCode
 from jaxtest.sweep.spec import Statistic
 from jaxtest.sweep.tables import BadKey, brief, spell, spell_keys
-
-_MODULE_PREFIX = "jaxtest_rules_"
 
 
 def digest(*parts: Any) -> str:
@@ -49,7 +45,7 @@ def explain(error: BaseException) -> str:
     """An exception in a few words, with the line of the user's file that raised it, if one did."""
     text = str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
     frames = [frame for cause in (error, error.__cause__) if cause for frame in traceback.walk_tb(cause.__traceback__)]
-    own = [(frame, line) for frame, line in frames if frame.f_globals.get("__name__", "").startswith(_MODULE_PREFIX)]
+    own = [(frame, line) for frame, line in frames if frame.f_globals.get("__name__", "").startswith(MODULE_PREFIX)]
     return f"{text} ({own[-1][0].f_code.co_filename}, line {own[-1][1]})" if own else text
 
 
@@ -71,43 +67,35 @@ class Rule:
             settings["alternatives"] = stack(self.entry.alternatives, len(p0), seed)
         return functools.partial(self.function, **settings) if settings else self.function
 
-    def fingerprint(self, bound: Bound, problem: Problem) -> str:
-        """Changes whenever the statistic does on this alphabet, but not with its label or its file's comments."""
-        entry = self.entry.model_dump(include={"features", "alternatives"}, exclude_none=True)
-        program = [] if self.entry.is_built_in else _program(bound, problem)
-        if callable(self.entry.use) and "callback" in program[0]:
-            raise ValueError('a change in a host callback cannot be seen; put it in a file, as use = "FILE.py:NAME"')
-        return digest(self.source, entry, self.settings, program)[:16]
+    def fingerprint(self, bound: Bound | None, problem: Problem) -> str:
+        """Changes whenever what the statistic computes on `problem` does. A built-in one needs no trace for that."""
+        if bound is None:
+            built = self.entry.model_dump(include={"features", "alternatives"}, exclude_none=True)
+            return digest(self.source, built, self.settings)[:16]
+        # Probes can miss a change in code that the trace does not show, so there its text counts too.
+        text = [self.source, self.settings] if runs_foreign_code(bound) else []
+        return digest(probes.fingerprint(problem, bound), bound.lumpable, text)[:16]
 
 
-def resolve(entry: Statistic, folder: Path, modules: dict[Path, tuple[types.ModuleType, str]]) -> Rule:
-    """Finds an entry's function, running the user's file (relative to `folder`) if `modules` lacks it."""
-    if callable(entry.use):
+def file_and_function(entry: Statistic, folder: Path) -> tuple[Path, str] | None:
+    """The user's file, relative to `folder`, and the name in it, if the entry has them."""
+    if callable(entry.use) or entry.is_built_in:
+        return None
+    file, name = (part.strip() for part in entry.use.rsplit(":", 1))
+    return folder / Path(PureWindowsPath(file).as_posix()).expanduser(), name
+
+
+def resolve(entry: Statistic, folder: Path, code: OwnCode) -> Rule:
+    """Finds an entry's function, which may take running the user's file."""
+    if place := file_and_function(entry, folder):
+        module, text = code.run(place[0])
+        name = spell(place[1], [key for key, value in vars(module).items() if callable(value)], "function")
+        function, source = getattr(module, name), f"{text}\n{name}"
+    elif callable(entry.use):
         function, source = entry.use, ""
-    elif entry.is_built_in:
-        function, source = getattr(stats, entry.use), entry.use
     else:
-        file, name = (part.strip() for part in entry.use.rsplit(":", 1))
-        path = folder / Path(PureWindowsPath(file).as_posix()).expanduser()
-        module, code = modules[path] = modules.get(path) or _run_file(path)
-        name = spell(name, [key for key, value in vars(module).items() if callable(value)], "function")
-        function, source = getattr(module, name), f"{code}\n{name}"
+        function, source = getattr(stats, entry.use), entry.use
     return Rule(entry, function, _settings(function, entry), source)
-
-
-def _run_file(path: Path) -> tuple[types.ModuleType, str]:
-    """The module in `path`, and its code without comments or layout. A stale .pyc file is never consulted."""
-    if not path.is_file():
-        raise ValueError(f"there is no file {path}")
-    tree = ast.parse(path.read_bytes(), str(path))
-    name = _MODULE_PREFIX + digest(str(path))
-    module = sys.modules[name] = types.ModuleType(name)
-    module.__file__ = str(path)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))  # so that it can import the files beside it
-    with devices.settings():  # or the arrays that it defines would be rounded to float32
-        exec(compile(tree, path, "exec"), vars(module))
-    return module, ast.unparse(tree)
 
 
 def _settings(function: Callable[..., Any], entry: Statistic) -> dict[str, Any]:
@@ -128,16 +116,3 @@ def _settings(function: Callable[..., Any], entry: Statistic) -> dict[str, Any]:
         if not isinstance(value, str | dict) and np.asarray(value).dtype == object:
             raise BadKey(key, f"a setting is a number, text, a list or a table, not {brief(value)}")
     return {key: np.array(value) if isinstance(value, list) else value for key, value in settings.items()}
-
-
-def _program(bound: Bound, problem: Problem) -> list[str]:
-    """The traced program and the arrays that it uses, which show changes in imported modules and data files too."""
-    jaxpr = bound.program.jaxpr
-    counts = [jax.ShapeDtypeStruct((problem.alphabet_size,), bound.program.dtype) for _ in bound.samples]
-    with devices.settings():
-        traced = jax.jit(lambda *arrays: jax.core.eval_jaxpr(jaxpr, *arrays)).trace(bound.constants, *counts)
-        text = traced.lower(lowering_platforms=("cpu",)).as_text()  # so that a login node and a GPU node agree
-    # The laws are told apart by their settings. Their last bits can differ from one processor to another.
-    laws = {problem.p0.tobytes(): "p0", problem.p1.tobytes(): "p1"}
-    arrays = [np.asarray(constant).tobytes() for constant in bound.constants]
-    return [text, *(laws.get(data) or hashlib.sha256(data).hexdigest() for data in arrays)]

@@ -56,7 +56,7 @@ class Method(Table):
 
     def aims(self, levels: tuple[float, ...]) -> tuple[float, ...]:
         """Those of the sweep's levels that steer the method."""
-        return ()
+        return tuple(sorted(levels))
 
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
         """The method object for one cell."""
@@ -74,7 +74,7 @@ class MonteCarlo(Method):
     relative: StrictBool = False
 
     def aims(self, levels: tuple[float, ...]) -> tuple[float, ...]:
-        return tuple(sorted(levels)) if self.width else ()
+        return super().aims(levels) if self.width else ()
 
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
         return jt.MonteCarlo(seed=seed, levels=self.aims(levels), **self.model_dump(exclude={"name"}))
@@ -84,15 +84,12 @@ class Exact(Method):
     budget: Annotated[int, whole(1, MAX_TRIALS)] | None = None
 
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
-        return jt.Exact() if self.budget is None else jt.Exact(budget=self.budget)
+        return jt.Exact(levels=self.aims(levels), **self.model_dump(exclude={"name"}, exclude_none=True))
 
 
 class RareEvent(Method):
     trials: Trials
     confidence: Probability = 0.95
-
-    def aims(self, levels: tuple[float, ...]) -> tuple[float, ...]:
-        return tuple(sorted(levels))
 
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
         return jt.RareEvent(self.trials, seed, confidence=self.confidence, levels=self.aims(levels))

@@ -3,7 +3,8 @@
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,19 +14,23 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel, ValidationError
 
+from jaxtest.engine.job import REVISION
 from jaxtest.problem import Problem
 from jaxtest.results import Result
-from jaxtest.sweep import archive
+from jaxtest.sweep import archive, outputs
 from jaxtest.sweep.grid import Cell, Grid
 from jaxtest.sweep.tables import distinct
 
 FORMAT_VERSION = 1
+OUTDATED = (
+    "This folder's cells are from an earlier jaxtest, whose faults could change their numbers (see its changelog)."
+)
 _MANIFEST = "jaxtest.json"
 _ABANDONED_AFTER_SECONDS = 3600
 
 
 class Identity(BaseModel):
-    """What tells the cells of one alphabet size from those of other settings."""
+    """What tells a cell from those of other settings."""
 
     digest: str  # of the seed, the laws, the method and the statistics
     fingerprints: tuple[str, ...]  # one for each statistic, in the order of the labels
@@ -35,6 +40,7 @@ class Manifest(BaseModel):
     """All that is needed to find and report a sweep's cells without its file or the user's code."""
 
     format_version: int = FORMAT_VERSION
+    revision: int = 1  # of the engine that the cells are from
     grid: Grid
     pairs: int
     levels: tuple[float, ...]
@@ -43,7 +49,22 @@ class Manifest(BaseModel):
     confidence: float
     labels: tuple[str, ...]
     settings: dict[str, str]  # for people to read
-    identities: dict[int, Identity]
+    identities: dict[int, Identity]  # by alphabet size
+    exceptions: dict[str, Identity] = {}  # by one of a cell's `scopes`, where a statistic computes something else there
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether faults that could change these cells' numbers have been mended since."""
+        return self.revision < REVISION
+
+
+def scopes(cell: Cell) -> tuple[str, str]:
+    """Names for this cell alone, and for all that have its laws and training samples of any size where it has."""
+    size, n, first, second, pair = cell
+    return (
+        f"A{size}_n{n}_N{first}-{second}_pair{pair}",
+        f"A{size}_N{'*' if first else 0}-{'*' if second else 0}_pair{pair}",
+    )
 
 
 class Census(NamedTuple):
@@ -63,9 +84,10 @@ class Store:
     _sound: set[Cell] = field(default_factory=set, init=False, compare=False)
 
     @classmethod
-    def open(cls, folder: Path) -> Self:
-        """The sweep that was last run in `folder`."""
-        path = folder / _MANIFEST
+    def open(cls, place: Path) -> Self:
+        """The sweep that was last run in the folder `place`, or the one that the manifest `place` describes."""
+        path = place if place.suffix == ".json" and place.is_file() else place / _MANIFEST
+        folder = path.parent
         if not path.is_file():
             raise ValueError(f"{folder} holds no sweep: it has no {_MANIFEST}")
         _refuse_other_versions(path)
@@ -74,7 +96,7 @@ class Store:
         except ValidationError:
             raise ValueError(f"{path} is damaged; `jaxtest run` writes it again and keeps the cells") from None
 
-    def begin(self) -> None:
+    def begin(self, say: Callable[[str], None]) -> None:
         """Makes this the folder's current sweep, and clears away what killed runs left half written."""
         path = self.folder / _MANIFEST
         if blocking := [place for place in path.parents if place.is_file()]:
@@ -82,6 +104,7 @@ class Store:
         _refuse_other_versions(path)
         data = self.manifest.model_dump_json(indent=1).encode()
         if not path.exists() or path.read_bytes() != data:
+            self._keep_earlier(path, say)
             with archive.replacing(path) as file:
                 file.write(data)
         for temporary in [*self.folder.glob(archive.TEMPORARY), *self.folder.glob(f"*/{archive.TEMPORARY}")]:
@@ -89,15 +112,34 @@ class Store:
                 if time.time() - temporary.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
                     temporary.unlink()
 
+    def _keep_earlier(self, path: Path, say: Callable[[str], None]) -> None:
+        """Keeps a file in the manifest's place that is not one, and the manifest of an earlier revision."""
+        try:
+            data = path.read_bytes()
+            earlier = Manifest.model_validate_json(data)
+        except FileNotFoundError:
+            return
+        except ValidationError:
+            return outputs.set_aside(path, say)
+        if earlier.is_outdated:
+            kept = path.with_stem(f"{path.stem}.revision{earlier.revision}.{zlib.crc32(data):08x}")
+            with archive.replacing(kept) as file:
+                file.write(data)
+            say(f"{OUTDATED} They are done again. The old ones stay, and sweep.load({str(kept)!r}) opens them.")
+
     @cached_property
     def cells(self) -> tuple[Cell, ...]:
         """Every cell of the sweep, once, in the order of the grid."""
         return distinct(self.manifest.grid.points(self.manifest.pairs))
 
+    def identity(self, cell: Cell) -> Identity:
+        """What the cell's results must have been made from."""
+        alone, alike = map(self.manifest.exceptions.get, scopes(cell))
+        return alone or alike or self.manifest.identities[cell.alphabet_size]
+
     def name(self, cell: Cell) -> str:
         """The stem of the cell's file names. It holds nothing that the user typed but numbers."""
-        size, n, first, second, pair = cell
-        return f"A{size}_n{n}_N{first}-{second}_pair{pair}_{self.manifest.identities[size].digest}"
+        return f"{scopes(cell)[0]}_{self.identity(cell).digest}"
 
     def path(self, cell: Cell) -> Path:
         """Where the finished cell is."""
@@ -157,7 +199,7 @@ class Store:
         return json.loads(archive.load(self.path(cell))["about"].item())
 
     def _members(self, cell: Cell) -> dict[str, str]:
-        fingerprints = self.manifest.identities[cell.alphabet_size].fingerprints
+        fingerprints = self.identity(cell).fingerprints
         return {label: f"result_{mark}" for label, mark in zip(self.manifest.labels, fingerprints, strict=True)}
 
 

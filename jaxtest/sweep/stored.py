@@ -73,5 +73,8 @@ class SweepResults(Mapping[Cell, dict[str, Result]]):
 
 
 def load(folder: str | Path) -> SweepResults:
-    """The results of the sweep that was last run in `folder`. Runs none of the user's code."""
+    """The results of the sweep that was last run in `folder`. Runs none of the user's code.
+
+    `folder` may also be the manifest that a run kept of an earlier version's cells.
+    """
     return SweepResults(Store.open(Path(folder)))

@@ -58,7 +58,8 @@ class Summary:
         """The log of the median miss over the pairs of laws, and of a band's two ends, [3, *grid without pair].
 
         The band runs from the lower quartile of the intervals' low ends to the upper quartile of their high ends,
-        so for a single pair it is the interval. All are NaN until every pair is finished.
+        so for a single pair it is the interval. All are NaN until every pair is finished, and the median is NaN
+        if the trials of any pair cannot resolve the level.
         """
 
         def quantile(end: str, share: float, method: Literal["lower", "higher"]) -> np.ndarray:
@@ -88,7 +89,10 @@ def _measures(result: Result, manifest: Manifest) -> list[list[float]]:
     rows = []
     for level in manifest.levels:
         point = result.at_false_alarm(level, randomized=manifest.randomized)
-        errors = [*_ends(point.false_alarm), *_ends(point.miss), *_logs(point.false_alarm), *_logs(point.miss)]
+        miss = point.miss
+        if not result.resolves(level):  # only the bound is known
+            miss = Estimate(np.nan, miss.low, miss.high, np.nan, miss.log_low, miss.log_high)
+        errors = [*_ends(point.false_alarm), *_ends(miss), *_logs(point.false_alarm), *_logs(miss)]
         mixture = [point.lower_threshold, point.lower_probability]
         rows.append([result.trials, *_ends(result.auc), point.threshold, *errors, *mixture])
     return rows

@@ -67,6 +67,7 @@ class Worker:
         self._versions = {name: version(name) for name in ("jaxtest", "jax", "jaxlib", "numpy")}
         self._platform = digest(self._versions, devices.available()[0].device_kind, platform.machine())[:8]
         self._about = {
+            "revision": self.store.manifest.revision,
             "seed": self.plan.sweep.seed,
             "method": self.plan.sweep.method.model_dump(exclude_none=True),
             "versions": self._versions,
@@ -106,6 +107,8 @@ class Worker:
     def _finish(self, cell: Cell, progress: Callable[[float], None]) -> None:
         checkpoint = _Checkpoint(self.store.tally_path(cell, self._platform), self._stop, self.warn)
         self.store.failure_path(cell).unlink(missing_ok=True)
+        if self.plan.has_own_statistics and self.plan.identity(cell) != self.store.identity(cell):
+            raise ValueError("a statistic has changed since this sweep was started")
         results = self.plan.evaluate(cell, progress, checkpoint)
         self.store.write(cell, results, self._about | {"cell_seed": str(self.plan.seed(cell))})
         checkpoint.path.unlink(missing_ok=True)

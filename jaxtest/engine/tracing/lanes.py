@@ -15,7 +15,7 @@ from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxtest import numerics
-from jaxtest.engine import traces
+from jaxtest.engine.tracing import traces
 from jaxtest.fusion import sum_rows, unfused
 
 CACHED = 2**15  # entries in each of a tile's arrays, on a CPU
@@ -77,7 +77,7 @@ def run(jaxpr: Jaxpr, inputs: Sequence[Any], lanes: int, on_cpu: bool) -> list[A
 def tile_size(jaxpr: Jaxpr, room: int, on_cpu: bool) -> int:
     """Trials to run at a time, so that no array exceeds `room` entries, and on a CPU so that they stay in cache."""
     found = list(traces.equations(jaxpr))
-    arrays = [jaxpr.invars[-1], *(var for equation in found for var in equation.outvars)]
+    arrays = [jaxpr.all_invars[-1], *(var for equation in found for var in equation.outvars)]
     sizes = [getattr(var.aval, "size", 1) for var in arrays]
     largest = max(1, *sizes)
     tile = max(1, room // largest)

@@ -2,51 +2,43 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, cast
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import Jaxpr
 
 from jaxtest.checks import SAMPLES
 from jaxtest.counts import is_lumpable
-from jaxtest.engine import devices, lanes, traces
+from jaxtest.engine import devices
+from jaxtest.engine.tracing import lanes, ordering, programs, rounding, widths
+from jaxtest.engine.tracing.programs import Program
+from jaxtest.labels import on_alphabet
 from jaxtest.problem import Problem
 
 type Statistic = Callable[..., Any]
 KNOWN_LAWS = ("p0", "p1")
 
 
-@dataclass(frozen=True)
-class Program:
-    """A traced statistic. Equal programs share compiled code.
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Where a program came from. All origins are equal, so that no part of one decides what is compiled."""
 
-    A statistic is traced anew for every run, and only then compared. Caching by the function would go on
-    using the old value of a global that the user has changed.
-    """
+    name: str
+    function: Statistic
+    laws: Mapping[str, float]  # those that it names, each with the relative rounding that it came with
+    law_places: Mapping[int, str] = field(default_factory=dict)  # among the program's constants and inputs
+    scalar_places: range = range(0)  # of the vectors of scalars, among its constants
+    order_only: bool = False
 
-    key: Hashable
-    inputs: tuple[str, ...]
-    dtype: np.dtype
-    jaxpr: Jaxpr = field(compare=False)
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Origin)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of each sample's counts."""
-        return cast(Any, self.jaxpr.invars[-1].aval).shape
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where a program came from. No part of it decides what is compiled."""
-
-    name: str = field(compare=False)
-    function: Statistic = field(compare=False)
-    laws: tuple[str, ...] = field(compare=False)
+    def __hash__(self) -> int:
+        return 0
 
 
 @jax.tree_util.register_dataclass
@@ -56,12 +48,12 @@ class Bound:
 
     constants: list[Any]
     program: Program = field(metadata={"static": True})
-    source: Source = field(metadata={"static": True})
+    origin: Origin = field(metadata={"static": True})
 
     @property
     def name(self) -> str:
         """What the user calls it."""
-        return self.source.name
+        return self.origin.name
 
     @property
     def samples(self) -> tuple[str, ...]:
@@ -71,7 +63,7 @@ class Bound:
     @property
     def lumpable(self) -> bool:
         """Whether it may be given the short form of sparse types."""
-        function = self.source.function
+        function = self.origin.function
         if isinstance(function, functools.partial):
             inherited = not function.args and is_lumpable(function.func, function.keywords)
             return inherited or is_lumpable(function, function.keywords)
@@ -79,11 +71,30 @@ class Bound:
 
     def shortened(self, rows: int) -> Bound:
         """The same statistic for the short form, where the laws too differ from trial to trial."""
-        return _trace(self.source, self.samples + self.source.laws, rows, {})
+        short = _trace(self.origin, (*self.samples, *self.origin.laws), rows, {})
+        return short.order_only() if self.origin.order_only else short
 
     def replaced(self, function: Statistic) -> Bound:
         """Another function of the same samples, and of no laws."""
-        return _trace(Source(self.name, function, ()), self.samples, self.program.shape[0], {})
+        return _trace(Origin(self.name, function, {}), self.samples, self.program.shape[0], {})
+
+    def order_only(self) -> Bound:
+        """A statistic that puts trials in the same order, but without last steps that could underflow."""
+        with devices.settings():
+            return Bound(self.constants, ordering.order_only(self.program), replace(self.origin, order_only=True))
+
+    def error_bound(self) -> Bound:
+        """A statistic of the same inputs, whose value bounds this one's rounding error: see `rounding.absolute`."""
+        origin = self.origin
+        program = rounding.error_program(self.program, tuple(origin.law_places))
+        of_laws = np.array([origin.laws[law] for law in origin.law_places.values()], float)
+        of_constants = [
+            np.zeros(())
+            if place in origin.law_places
+            else rounding.uncertainty(constant, place in origin.scalar_places)
+            for place, constant in enumerate(self.constants)
+        ]
+        return Bound([*program.jaxpr.consts, of_laws, *of_constants, *self.constants], program, origin)
 
     def score(self, counts: Mapping[str, Array]) -> Array:
         """The statistic, as float64 [lanes], of counts [|A|, lanes]."""
@@ -116,48 +127,44 @@ class Bound:
             return row.tolist() if len(row) <= 100 else {int(k): int(row[k]) for k in np.flatnonzero(row)[:1000]}
 
         found = ", ".join(f"{name}={shown(np.asarray(counts[name]).astype(int))}" for name in self.samples)
-        cause = getattr(getattr(self.source.function, "func", self.source.function), "nan_when", None)
+        cause = getattr(getattr(self.origin.function, "func", self.origin.function), "nan_when", None)
         return ValueError(
             f"statistic {self.name!r} is NaN at {found}" + (f". That happens when {cause}" if cause else "")
         )
 
 
-@functools.lru_cache(maxsize=1024)
-def _token(structure: Hashable) -> object:
-    """One object for equal structures, which would be slow to compare at every call of a kernel."""
-    return object()
-
-
-def _trace(source: Source, inputs: tuple[str, ...], size: int, laws: Mapping[str, Any]) -> Bound:
-    signature = inspect.signature(source.function)
+def _trace(origin: Origin, inputs: tuple[str, ...], size: int, laws: Mapping[str, Any]) -> Bound:
+    signature = inspect.signature(origin.function)
 
     def traced(dtype: type) -> Any:
         def call(*arrays: Array) -> Any:
             given = {**dict(zip(inputs, arrays, strict=True)), **laws}
             arguments = inspect.BoundArguments(signature, {k: given[k] for k in signature.parameters if k in given})
-            return source.function(*arguments.args, **arguments.kwargs)
+            return origin.function(*arguments.args, **arguments.kwargs)
 
         shapes = [jax.ShapeDtypeStruct((size,), dtype if name in SAMPLES else np.float64) for name in inputs]
         with jax.default_matmul_precision("highest"):  # so that a trace is the same whatever the device
-            return np.dtype(dtype), *jax.make_jaxpr(call, return_shape=True)(*shapes)
+            return np.dtype(dtype), *widths.trace_in_float64(call, shapes)
 
     try:
         try:
-            dtype, closed, result = traced(np.float64)  # products of large counts would wrap around as integers
+            dtype, parts, result = traced(np.float64)  # products of large counts would wrap around as integers
         except TypeError, ValueError:
-            dtype, closed, result = traced(np.int64)  # for statistics that index with counts
+            dtype, parts, result = traced(np.int64)  # for statistics that index with counts
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise ValueError(
-            f"statistic {source.name!r} cannot be traced: use jax.numpy in place of numpy, jnp.asarray(table)[x] "
+            f"statistic {origin.name!r} cannot be traced: use jax.numpy in place of numpy, jnp.asarray(table)[x] "
             f"to look counts up, and jnp.where in place of `if` and masks ({str(error).splitlines()[0]})"
         ) from error
     except Exception as error:
-        raise ValueError(f"statistic {source.name!r} fails on this problem: {type(error).__name__}: {error}") from error
+        raise ValueError(f"statistic {origin.name!r} fails on this problem: {type(error).__name__}: {error}") from error
     if getattr(result, "shape", None) != () or result.dtype.kind == "c":
         found = f"{result.dtype} of shape {result.shape}" if hasattr(result, "shape") else type(result).__name__
-        raise ValueError(f"statistic {source.name!r} must return one real scalar for a trial, but returns {found}")
-    constants, jaxpr = list(closed.consts), closed.jaxpr
-    return Bound(constants, Program(_token(traces.structure(jaxpr)), inputs, dtype, jaxpr), source)
+        raise ValueError(f"statistic {origin.name!r} must return one real scalar for a trial, but returns {found}")
+    program, constants, scalar_places = programs.split(parts, inputs, dtype)
+    law_places = {place: name for place, array in enumerate(constants) for name, law in laws.items() if array is law}
+    law_places |= {place: name for place, name in enumerate(inputs, len(constants)) if name in KNOWN_LAWS}
+    return Bound(constants, program, replace(origin, law_places=law_places, scalar_places=scalar_places))
 
 
 def _wanted(name: str, function: Statistic, problem: Problem) -> set[str]:
@@ -196,7 +203,10 @@ def prepare(problem: Problem, statistics: Mapping[str, Statistic]) -> dict[str, 
     with devices.settings():
         for name, function in statistics.items():
             wanted = _wanted(name, function, problem)
-            laws = {law: jax.device_put(getattr(problem, law)) for law in KNOWN_LAWS if law in wanted}
+            laws = {law: jax.device_put(np.asarray(getattr(problem, law))) for law in KNOWN_LAWS if law in wanted}
             samples = tuple(sample for sample in SAMPLES if sample in wanted) or ("x",)
-            bound[name] = _trace(Source(name, function, tuple(laws)), samples, problem.alphabet_size, laws)
+            roundings = dict(zip(KNOWN_LAWS, problem.rounding, strict=True))
+            with on_alphabet(function, problem.p0, problem.p1) as aligned:
+                origin = Origin(name, aligned, {law: roundings[law] for law in laws})
+                bound[name] = _trace(origin, samples, problem.alphabet_size, laws)
     return bound

@@ -15,8 +15,10 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from jaxtest.engine import devices, traces
-from jaxtest.engine.binding import Bound, Program
+from jaxtest.engine import devices
+from jaxtest.engine.tracing import traces
+from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.tracing.programs import Program
 from jaxtest.fusion import lookup, unfused
 from jaxtest.sampling import alias, tables
 
@@ -107,9 +109,8 @@ def _costly_terms(program: Program, most: int, arguments: Any, align: Callable[[
 
 
 def _shapes(program: Program) -> tuple[list[Any], ...]:
-    jaxpr = program.jaxpr
-    constants, counts = ([var.aval for var in part] for part in (jaxpr.constvars, jaxpr.invars))
-    return constants, [jax.ShapeDtypeStruct((), np.int32) for _ in counts], counts
+    sizes = [jax.ShapeDtypeStruct((), np.int32) for _ in program.inputs]
+    return program.constant_types, sizes, program.input_types
 
 
 @functools.lru_cache(maxsize=256)
@@ -204,4 +205,4 @@ def tabulated(bound: Bound, samples: Mapping[str, tuple[np.ndarray, int]], trial
         return bound
     most, built = _tables(program, given, laws, work, tails)
     quicker, own = _with_lookups(program, most, tuple(len(table) for table, _ in built))
-    return Bound([*own, *jax.tree.leaves((given, built))], quicker, bound.source)
+    return Bound([*own, *jax.tree.leaves((given, built))], quicker, bound.origin)

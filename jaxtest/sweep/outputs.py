@@ -1,0 +1,85 @@
+"""Writes the outputs of a sweep into a folder that may hold the user's own files too, none of which is ever lost."""
+
+import hashlib
+import itertools
+import json
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from jaxtest.sweep import archive
+
+RECEIPT = ".outputs.json"
+_MARKS = ".written"
+_MARK_SECONDS = 3600  # how long the mark of a replaced file is kept, for another run that has just read that file
+
+
+def read_receipt(folder: Path) -> dict[str, Any]:
+    """What the outputs were made from, and the checksum of each."""
+    try:
+        receipt = json.loads((folder / RECEIPT).read_bytes())
+        return {key: receipt[key] for key in ("inputs", "files", "table")}
+    except FileNotFoundError, ValueError, LookupError, TypeError:
+        return {"inputs": None, "files": {}}
+
+
+def set_aside(path: Path, say: Callable[[str], None]) -> None:
+    """Renames a file that is not ours to a name that is free, and says so."""
+    names = (f"{path.stem}.yours{number or ''}{path.suffix}" for number in itertools.count())
+    free = next(place for place in map(path.with_name, names) if not place.exists(follow_symlinks=False))
+    with suppress(FileNotFoundError):  # another run got there first
+        path.rename(free)
+        say(f"{path} was not as jaxtest wrote it, so it is kept as {free.name}.")
+
+
+class Outputs:
+    """The output files of a folder. One is ours only if it is, byte for byte, one that we wrote.
+
+    Each gets a mark, an empty file named after its contents, before it takes its place. So runs that share the folder
+    know each other's files at every moment, without a lock.
+    """
+
+    def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
+        self._folder, self._say = folder, say
+        self._checksums = read_receipt(folder)["files"]  # all that version 0.1.0 left to go by
+        self._current: set[Path] = set()
+
+    def _mark(self, path: Path) -> Path:
+        with path.open("rb") as file:
+            return self._folder / _MARKS / hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+    def _is_foreign(self, name: str) -> bool:
+        path = self._folder / name
+        if path.is_symlink() or path.is_dir():
+            return True
+        try:
+            return not self._mark(path).exists() and self._checksums.get(name) != zlib.crc32(path.read_bytes())
+        except FileNotFoundError:
+            return False
+
+    @contextmanager
+    def writing(self, name: str, mode: str = "wb", **options: Any) -> Iterator[IO[Any]]:
+        """Opens the output `name`, which takes its place once it is whole."""
+        with archive.replacing(self._folder / name, mode, **options) as file:
+            yield file
+            file.flush()
+            mark = self._mark(Path(file.name))
+            mark.parent.mkdir(exist_ok=True)
+            mark.touch()
+            self._current.add(mark)
+            if self._is_foreign(name):
+                set_aside(self._folder / name, self._say)
+
+    def tidy(self, names: list[str]) -> None:
+        """Removes our earlier figures that are not among `names`, and the marks of files that are long gone."""
+        for figure in self._folder.glob("figures/*"):
+            name = f"figures/{figure.name}"
+            if name in self._checksums and name not in names and not self._is_foreign(name):
+                figure.unlink(missing_ok=True)
+        for mark in set(self._folder.glob(f"{_MARKS}/*")) - self._current:
+            with suppress(FileNotFoundError):
+                if time.time() - mark.stat().st_mtime > _MARK_SECONDS:
+                    mark.unlink()

@@ -209,8 +209,9 @@ def _draw_series(ax: Axes, index: int, name: str, sizes: ArrayLike, heights: np.
     unseen = (value == zero) & (high > zero)
     ax.plot(x[unseen], high[unseen], marker="v", **hollow)
     unresolved = np.isnan(value) & np.isfinite(low)
-    ax.plot(x[unresolved], low[unresolved], marker="^", **hollow)
-    ax.vlines(x[unresolved], low[unresolved], high[unresolved], color=line["color"], linewidth=0.8, linestyle=":")
+    if unresolved.any():
+        ax.plot(x[unresolved], low[unresolved], marker="^", **hollow)
+        ax.vlines(x[unresolved], low[unresolved], high[unresolved], color=line["color"], linewidth=0.8, linestyle=":")
 
 
 def _visible_points(false_alarm: np.ndarray, miss: np.ndarray, log: bool) -> np.ndarray:

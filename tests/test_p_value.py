@@ -135,3 +135,11 @@ def test_any_array_like_will_do(wrap):
 def test_bad_input_is_named(statistic, arguments, message):
     with pytest.raises(ValueError, match=message):
         jt.p_value(getattr(jt.stats, statistic), jt.Exact(), **arguments)
+
+
+@pytest.mark.parametrize(("statistic", "against"), [("hoeffding", {"p0": P0}), ("gutman", {"train0": [14, 7, 4]})])
+def test_a_width_sets_the_number_of_trials(statistic, against):
+    by = functools.partial(jt.p_value, getattr(jt.stats, statistic), x=[6, 6, 8], **against)
+    p = by(jt.MonteCarlo(10**12, width=0.004))
+    assert 0.002 < p.high - p.low <= 0.004
+    assert abs(p.value - by(jt.Exact()).value) < 0.004

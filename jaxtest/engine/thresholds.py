@@ -6,6 +6,7 @@ from jaxtest.engine.ties import Tolerance
 
 FLOAT32 = 2e-6  # of a float32 threshold, which may be a statistic computed in that type
 STEP = 0.5  # standard errors of the false alarm from one threshold to the next
+NEAR = 256  # a gap of the pilot's is nearly always empty for this small a part of its length
 ALWAYS = np.array([-np.inf, -np.finfo(float).max, np.inf])  # each infinity has a bin to itself
 
 
@@ -85,8 +86,10 @@ def choose(pilots: tuple[np.ndarray, np.ndarray], trials: int, tolerance: Tolera
         nearest = np.minimum(values.take(at + 1, mode="clip") - seen, seen - values.take(at - 1, mode="clip"))
         tied = seen[nearest <= tolerance.at(seen)]
         before = values.take(values.searchsorted(tolerance.under(tied)) - 1, mode="clip")
+        after = values.take(values.searchsorted(tolerance.over(tied)), mode="clip")
         repeated.append(tied)
-        marks.append(in_gaps(before, tied))
+        # If the run leaves the gaps beside a tie empty, the thresholds that are reported can then lie well inside them.
+        marks += [in_gaps(before, tied), in_gaps(tied, after), tied + (after / NEAR - tied / NEAR)]
         if len(pilot) == trials:
             marks.append(seen)
         else:
@@ -111,8 +114,10 @@ def _around(repeated: np.ndarray, thresholds: np.ndarray, tolerance: Tolerance) 
 def holds_one_value(thresholds: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """For the bin from each threshold to the next, whether all in it are ties."""
     starts, ends = thresholds[1:-2], thresholds[2:-1]
+    # The bins of two members of one tie overlap, and so make one that is a little wider.
+    middles = starts / 2 + ends / 2
     with np.errstate(over="ignore"):
-        narrow = ends - starts <= 2 * (tolerance.over(starts / 2 + ends / 2) - tolerance.under(starts / 2 + ends / 2))
+        narrow = ends - starts <= 1.5 * (tolerance.over(middles) - tolerance.under(middles))
     return np.concatenate([[True], narrow, [False, True]])
 
 

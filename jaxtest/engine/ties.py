@@ -21,6 +21,8 @@ MOST_WITNESSES, FEWEST_WITNESSES = 1024, 8
 DOUBT = 2**10  # a value is in doubt if it is within this many of the witnesses' errors under a threshold
 LEAST_DOUBT = 2.0**-36  # or within this share of the threshold
 FAR_RELATIVE = 2.0**-40  # the most relative error that is carried over to values beyond every witness
+CLEAR = 2  # a threshold this many tolerances above a value is out of its reach
+ROOM = 16  # a tolerance is at most the distance to the next witness, over this
 TINY = np.finfo(float).tiny  # XLA takes anything smaller for 0
 
 
@@ -46,29 +48,35 @@ class Errors:
 
 
 class Tolerance:
-    """How far apart ties may lie at any value, going by the witnesses on either side of it.
+    """How far apart ties may lie at any value, going by the witnesses. It places the engine's own thresholds.
 
-    It places the engine's own thresholds between ties. The more precise of the two witnesses counts, so that one
-    with a huge error merges nothing but itself.
+    Around each set of tied witnesses it is their largest error, but never more than a small part of the way to the
+    next set, so that one huge error merges nothing. Between those, it goes by the more precise of the two sets.
     """
 
     def __init__(self, values: np.ndarray, errors: np.ndarray) -> None:
         if not (len(values) and values[0] <= 0 <= values[-1]):  # errors may shrink with the values, on the way to 0
             at = values.searchsorted(0)
             values, errors = np.insert(values, at, 0), np.insert(errors, at, 0)
+        firsts = np.flatnonzero(np.append(True, boundaries(values, errors, np.zeros(0))))
+        low, high = values[firsts], np.maximum.reduceat(values, firsts)
         with np.errstate(over="ignore"):
-            relative = np.divide(errors, np.abs(values), out=np.full(len(values), np.inf), where=values != 0)
-        errors = np.pad(errors, 1, constant_values=np.inf)
-        relative = np.pad(relative.clip(max=1), 1, constant_values=FAR_RELATIVE)
-        self._values = values
-        self._absolute = np.minimum(errors[:-1], errors[1:])
-        self._relative = np.minimum(relative[:-1], relative[1:])
+            gaps = np.concatenate([[np.inf], low[1:] - high[:-1], [np.inf]])
+            errors = np.minimum(np.maximum.reduceat(errors, firsts), np.minimum(gaps[:-1], gaps[1:]) / ROOM)
+            sizes = np.maximum(np.abs(low), np.abs(high))
+            relative = np.divide(errors, sizes, out=np.ones(len(sizes)), where=errors < sizes)
+            self._edges = np.column_stack([low - (CLEAR + 1) * errors, high + (CLEAR + 1) * errors]).ravel()
+        # The edges make a stretch under the first set, one around it, one between it and the next, and so on.
+        self._absolute, self._relative = np.zeros((2, len(self._edges) + 1))
+        self._absolute[1::2] = errors
+        self._absolute[::2] = np.minimum(np.append(errors, np.inf), np.append(np.inf, errors))
+        self._relative[::2] = np.minimum(np.append(relative, FAR_RELATIVE), np.append(FAR_RELATIVE, relative))
 
     def at(self, values: np.ndarray) -> np.ndarray:
         """The most that two ties at each of `values` differ by."""
-        gap = self._values.searchsorted(values)
+        stretch = self._edges.searchsorted(values)
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
-        return np.maximum(self._absolute[gap], self._relative[gap] * sizes)
+        return np.maximum(self._absolute[stretch], self._relative[stretch] * sizes)
 
     def under(self, values: np.ndarray) -> np.ndarray:
         """Thresholds that each of `values` reaches, with all its ties."""
@@ -76,9 +84,9 @@ class Tolerance:
             return np.maximum(values - self.at(values), np.minimum(values, -np.finfo(float).max))
 
     def over(self, values: np.ndarray) -> np.ndarray:
-        """Thresholds that neither each of `values` nor any of its ties reaches."""
+        """Thresholds that neither each of `values` nor any of its ties reaches, even within its own error."""
         with np.errstate(over="ignore"):
-            return np.nextafter(values + self.at(values).clip(min=TINY), np.inf)
+            return np.nextafter(values + (CLEAR * self.at(values)).clip(min=TINY), np.inf)
 
 
 def lifted(values: np.ndarray, errors: np.ndarray, thresholds: np.ndarray) -> np.ndarray:
@@ -93,34 +101,41 @@ def boundaries(values: np.ndarray, errors: np.ndarray, thresholds: np.ndarray) -
     """Whether each of the ascending `values`, from the second on, differs on paper from the one before.
 
     Ties are all within their errors of one number. A chain of neighbours that has no such number is broken at its
-    widest links, so that a value with a large error cannot join two with small ones. No tie lies across a threshold.
+    widest gaps, so that a value with a large error cannot join two with small ones. No tie lies across a threshold.
     """
-    with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-        strain = np.nan_to_num(np.diff(values) / (errors[:-1] + errors[1:]), nan=0)  # over 1, and they are apart
+    with np.errstate(over="ignore", invalid="ignore"):
+        gaps = np.nan_to_num(np.diff(values), nan=0)
         least, most = values - errors, values + errors
-    apart = (strain > 1) | (np.diff(thresholds.searchsorted(values, "right")) > 0)
+    apart = (most[:-1] < least[1:]) | (np.diff(thresholds.searchsorted(values, "right")) > 0)
     while not apart.all():
         starts = np.flatnonzero(np.append(True, apart))
         is_chain = np.maximum.reduceat(least, starts) > np.minimum.reduceat(most, starts)
         if not is_chain.any():
             break
-        widest = np.maximum.reduceat(np.append(np.where(apart, 0, strain), 0), starts)
+        widest = np.maximum.reduceat(np.append(np.where(apart, 0, gaps), 0), starts)
         group = np.cumsum(apart)
-        apart |= is_chain[group] & (strain >= widest[group] / 2)
+        apart |= is_chain[group] & (gaps >= widest[group] / 2)
     return apart
 
 
 def witnesses_among(values: np.ndarray, thresholds: np.ndarray, count: int) -> np.ndarray:
-    """About `count` trials with different finite `values`: from end to end, and just under each threshold."""
-    distinct, trials = np.unique(values, return_index=True)
+    """At most `count` trials with different finite `values`.
+
+    Half are spread from end to end. The rest lie where ties matter most: at and beside the commonest values, and just
+    under 0 and each threshold.
+    """
+    distinct, trials, repeats = np.unique(values, return_index=True, return_counts=True)
     finite = np.isfinite(distinct)
-    distinct, trials = distinct[finite], trials[finite]
+    distinct, trials, repeats = distinct[finite], trials[finite], repeats[finite]
     if len(distinct) <= count:
         return trials
-    nearest = np.unique(distinct.searchsorted(thresholds).clip(min=1) - 1)
-    nearest = nearest[:: -(-2 * len(nearest) // count) or 1]
-    spaced = np.linspace(0, len(distinct) - 1, count - len(nearest)).astype(int)
-    return trials[np.union1d(spaced, nearest)]
+    most = count // 12  # of each kind, which with both neighbours make a quarter
+    commonest = np.argpartition(-repeats, most)[:most]
+    marks = np.unique(distinct.searchsorted(np.append(thresholds, 0)))
+    marks = marks[np.linspace(0, len(marks) - 1, min(most, len(marks))).astype(int)]
+    beside = (np.append(commonest, marks)[:, None] + [-1, 0, 1]).clip(0, len(distinct) - 1)
+    spread = np.linspace(0, len(distinct) - 1, count - beside.size).astype(int)
+    return trials[np.union1d(spread, beside)]
 
 
 class Ties:

@@ -90,7 +90,8 @@ def _measures(result: Result, manifest: Manifest) -> list[list[float]]:
     for level in manifest.levels:
         point = result.at_false_alarm(level, randomized=manifest.randomized)
         miss = point.miss
-        if not result.resolves(level):  # only the bound is known
+        # Only the bound is known. An earlier version's folder still shows every number that it showed then.
+        if not (manifest.is_outdated or result.resolves(level)):
             miss = Estimate(np.nan, miss.low, miss.high, np.nan, miss.log_low, miss.log_high)
         errors = [*_ends(point.false_alarm), *_ends(miss), *_logs(point.false_alarm), *_logs(miss)]
         mixture = [point.lower_threshold, point.lower_probability]

@@ -104,7 +104,6 @@ def cache_folder(tmp_path_factory):
 @pytest.fixture
 def here(tmp_path, cache_folder, monkeypatch):
     monkeypatch.setattr(cache, "keep_compiled_code", lambda: None)  # it would outlast the test
-    monkeypatch.setattr(sys, "path", sys.path.copy())
     monkeypatch.chdir(tmp_path)
     workspace = Workspace(Path(tmp_path), cache_folder)
     yield workspace

@@ -9,6 +9,7 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas
 import pytest
 from scipy.stats import beta, binom
 
@@ -59,7 +60,9 @@ def test_rare_events(here):
     sweep.run(coin(200, {"name": "rare_event", "trials": 1e5, "confidence": 0.999}), here.out, figures=False)
     (row,) = here.rows()
     low, high = float(row["log_miss_low"]), float(row["log_miss_high"])
-    assert low < true_log_miss(200, float(row["threshold"])) < high < min(low + 1, -50)
+    best = binom.logcdf(binom.isf(0.05, 200, 0.5), 200, 0.9)
+    assert low < best < high < low + 3  # the level is close to a step, and one step changes the miss sevenfold
+    assert low < true_log_miss(200, float(row["threshold"])) < high
 
 
 def test_randomized_rules_meet_the_level_exactly(here):
@@ -89,8 +92,6 @@ def test_a_function_from_python_is_told_apart_by_what_it_computes(here, evaluate
 
 
 def test_results_in_python_agree_with_the_summary(here):
-    import pandas
-
     here.edit("[15]", "[20, [20, 5], { ratio = 1 }]")  # N = 20 and N = n are one cell at n = 20
     here.run()
     results = sweep.load(here.out)
@@ -131,14 +132,60 @@ def test_a_cell_file_says_where_it_came_from_and_can_be_redone_by_hand(here):
 
 
 @pytest.mark.parametrize("method", ["monte_carlo", "exact"])
-def test_a_folder_of_version_1_opens_and_counts_as_done(here, evaluated, method):
-    import pandas
-
+def test_a_folder_of_the_first_release_opens_whole_and_is_redone_but_kept(here, evaluated, method):
     shutil.copytree(VERSION_1 / method, here.out)
-    expected = pandas.read_csv(here.out / "summary.csv")
-    pandas.testing.assert_frame_equal(sweep.load(here.out).to_pandas()[expected.columns], expected, rtol=1e-9)
-    here.call("run", here.out / "sweep.toml", "--out", here.out, "--no-figures")
-    assert not evaluated
+    cells, expected = here.cells(), pandas.read_csv(here.out / "summary.csv")
+    ends = ["miss_low", "miss_high", "log_miss_low", "log_miss_high"]  # these now cover the miss at the level
+
+    def assert_whole(place):
+        found = sweep.load(place).to_pandas()[expected.columns]
+        pandas.testing.assert_frame_equal(found.drop(columns=ends), expected.drop(columns=ends), rtol=1e-9)
+        assert (found.miss_low <= expected.miss_low + 1e-12).all()
+        assert (found.miss_high >= expected.miss_high - 1e-12).all()
+
+    assert_whole(here.out)
+    assert "from an earlier jaxtest" in here.call("status", here.out)
+    assert "They are done again" in here.call("run", here.out / "sweep.toml", "--out", here.out, "--no-figures")
+    assert len(evaluated) == 2
+    assert cells.items() < here.cells().items()
+    (manifest,) = here.out.glob("jaxtest.revision1.*.json")
+    assert_whole(manifest)
+    assert "earlier" not in here.call("run", here.out / "sweep.toml", "--out", here.out, "--no-figures")
+
+
+def test_a_level_that_the_trials_cannot_resolve_shows_as_a_bound(here, capsys):
+    sweep.run(coin([30, 40], {"trials": 1e4}, false_alarm=[0.05, 1e-7]), here.out, figures=False)
+    for row in here.rows():
+        n, level = int(row["n"]), float(row["level"])
+        assert float(row["miss_low"]) <= binom.cdf(binom.isf(level, n, 0.5), n, 0.9) <= float(row["miss_high"])
+        assert (row["miss"] == row["log_miss"] == "nan") == (row["miss_high"] == "1.0") == (level == 1e-7)
+    for text in capsys.readouterr().out, (here.out / "report.html").read_text("utf-8"):
+        assert re.search(r"≥ 0\.\d", text)
+    store = Store.open(here.out)
+    with plot.style():
+        drawn = {name: figure.axes[0] for name, _, figure in figures.draw(store, Summary.of(store, store.cells))}
+    line, *_, bounds = drawn["miss_by_n_at_1e-07"].lines
+    assert np.isnan(line.get_ydata()).all()
+    assert bounds.get_marker() == "^"
+    np.testing.assert_allclose(bounds.get_ydata(), [float(row["miss_low"]) for row in here.rows()[1::2]])
+
+
+@pytest.mark.parametrize("name", ["summary.csv", "report.html", "jaxtest.json", "figures/roc_A2.png"])
+def test_a_file_that_we_did_not_write_is_kept(here, name):
+    path = here.out / name
+    path.parent.mkdir(parents=True)
+    for text in "there before any run", "written over ours":
+        path.write_text(text)
+        sweep.run(coin(4, "exact"), here.out, figures=name.endswith("png"))
+    kept = sorted(each.read_text() for each in here.out.rglob("*.yours*"))
+    assert kept == ["there before any run", "written over ours"]
+
+
+def test_our_own_outputs_are_replaced_without_copies_even_when_the_receipt_is_gone(here):
+    for n in 4, 5, 4:
+        sweep.run(coin(n, "exact"), here.out, figures=False)
+        (here.out / ".outputs.json").unlink()
+    assert not here.count("*.yours*")
 
 
 def test_a_folder_of_a_later_version_is_left_alone(here):
@@ -180,8 +227,14 @@ def test_labels_stay_text_and_the_page_needs_no_other_file(here):
 def test_figures_of_earlier_settings_go_and_the_users_own_stay(here):
     sweep.run(coin([4, 8], "exact"), here.out)
     (here.out / "figures/mine.png").touch()
+    (here.out / "figures/miss_by_n_at_0.05.pdf").write_text("touched up by hand")
     sweep.run(coin(4, "exact"), here.out)
-    assert {path.name for path in here.out.glob("figures/*")} == {"mine.png", "roc_A2.png", "roc_A2.pdf"}
+    assert {path.name for path in here.out.glob("figures/*")} == {
+        "mine.png",
+        "miss_by_n_at_0.05.pdf",
+        "roc_A2.png",
+        "roc_A2.pdf",
+    }
 
 
 def test_figures_show_the_median_over_pairs_along_each_axis(here):

@@ -58,7 +58,11 @@ def test_new_labels_order_and_levels_need_no_work(here, evaluated):
     assert here.summary() == here.uninterrupted()
 
 
-@pytest.mark.parametrize("method", [("2000", "2000\nwidth = 0.1"), ("monte_carlo", "rare_event")], ids=repr)
+@pytest.mark.parametrize(
+    "method",
+    [("2000", "2000\nwidth = 0.1"), ("monte_carlo", "rare_event"), ('"monte_carlo"\ntrials = 2000', '"exact"')],
+    ids=repr,
+)
 def test_new_levels_need_new_work_where_they_steer_the_method(here, method):
     here.edit(*method)
     before = commands.check(here.file, here.out)[1].manifest.identities
@@ -114,7 +118,6 @@ def test_a_users_statistic_is_redone_when_what_it_imports_or_reads_changes(here,
     here.edit("gutman = {}", 'mine = "rules.py:rule"')
     for total in (4, 8):
         here.run()
-        del sys.modules["helper_of_rules"]  # as in a new process
         assert len(evaluated) == total
         (here.folder / changed).write_text((here.folder / changed).read_text().replace("2", "2.5"))
 

@@ -82,8 +82,12 @@ def _own_error(equation: JaxprEqn, inputs: Sequence[Any], output: Array) -> tupl
         size = _size(traces.bind(equation, *map(jnp.abs, inputs))[0]) if name in _SUMS else size
         error = steps * size
         whole = jnp.stack([jnp.all(value == jnp.floor(value.real)) for value in inputs]).all() & (size >= 1)
+    elif traces.names_within(equation) & _ITERATIONS:
+        return SOLVED * size, SPECIAL
+    elif traces.is_sealed(equation):
+        return ELEMENTARY * size, ELEMENTARY // 2
     else:
-        return (SOLVED if traces.names_within(equation) & _ITERATIONS else SPECIAL) * size, SPECIAL
+        return SPECIAL * size, SPECIAL
     # Whole numbers are added and multiplied exactly, for as long as the type can hold each one.
     return jnp.where(whole & (size * _units(output.dtype) < 1 / UNIT), 0, error), 0
 

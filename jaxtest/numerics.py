@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)  # of 1/z, 1/z³, ... in log Γ(z)
+
 
 def real(values: Any) -> Array:
     """`values` in JAX's default float type, which is float64 only where that is enabled."""
@@ -136,16 +138,33 @@ def power_deviance(a: Array, b: Array, gap: Array, power: Array) -> Array:
 
 def stirling_series(reciprocal: Array) -> Array:
     """log Γ(z) - (z - ½) log z + z - ½ log 2π from 1/z, within 2e-14 for z ≥ 8."""
-    terms = [1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360]
-    return reciprocal * horner(reciprocal * reciprocal, terms)
+    return reciprocal * horner(reciprocal * reciprocal, STIRLING)
 
 
 def log_gamma_remainder(z: Array) -> Array:
     """log Γ(z) - z log z + z - ½ log 2π for z > 0: what is left once the terms that cancel are taken out."""
+    return _remainder_plus_eight(z) - 8
+
+
+@jax.custom_jvp
+def _remainder_plus_eight(z: Array) -> Array:
+    """By Stirling's series at z + 8. The bound on its rounding goes by its size, so the 8 that cancels is left in."""
     shifted = z + 8
     reciprocal = 1 / shifted
     rising = math.prod([(z + j) * reciprocal for j in range(8)], start=jnp.sqrt(shifted))
-    return z * log_ratio(shifted, z, jnp.full_like(z, 8)) - 8 - log(rising) + stirling_series(reciprocal)
+    return z * log_ratio(shifted, z, jnp.full_like(z, 8)) - log(rising) + stirling_series(reciprocal)
+
+
+@_remainder_plus_eight.defjvp
+def _remainder_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    # ψ(z) - log z, by the same shift. As one step it is far quicker to compile than the derivative of each operation.
+    (z,) = primals
+    shifted = z + 8
+    reciprocal = 1 / shifted
+    slopes = [-(2 * order + 1) * term for order, term in enumerate(STIRLING)]
+    series = reciprocal * (reciprocal * horner(reciprocal * reciprocal, slopes) - 0.5)
+    slope = log_ratio(shifted, z, jnp.full_like(z, 8)) + series - sum(1 / (z + j) for j in range(8))
+    return _remainder_plus_eight(z), slope * tangents[0]
 
 
 def _halves(x: Array) -> tuple[Array, Array]:

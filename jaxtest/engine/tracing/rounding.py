@@ -2,7 +2,7 @@
 
 Each operation rounds its own result by a known amount, which reaches the value times the value's derivative in that
 result. The bound adds those products up (Linnainmaa, 1976). One backward pass gives all the derivatives: every
-operation is handed a `meter`, and on the way back adds its product to the meter's gradient.
+operation is handed a *meter*, and on the way back adds its product to the meter's gradient.
 
 Errors are counted in float64's unit roundoff, so that those of tiny values do not underflow, and relative to any value
 above 1, so that those of huge ones do not overflow.
@@ -20,8 +20,11 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn
 
+from jaxtest.checks import SAMPLES
 from jaxtest.engine.tracing import traces
 from jaxtest.engine.tracing.programs import MOST_KEPT, Program
+
+type Meters = dict[tuple[int, ...], Array]
 
 UNIT = 2.0**-53  # float64's unit roundoff
 HUGE = 1e290  # the most that an error is divided by, which leaves room above the smallest float
@@ -33,6 +36,7 @@ SPECIAL = 32  # of its result and of its arguments too, since these functions ca
 SOLVED = 2**14  # an iteration, or code that the trace does not show, is held to about 12 digits
 _EXACT = traces.MOVES | traces.names("ceil floor imag iota real round scatter scatter-max scatter-min")
 _ARITHMETIC = traces.names("add add_any mul rem square sub")
+_LINEAR = traces.names("add add_any convert_element_type cumsum reduce_sum sub")  # so a finite slope stays finite
 _SUMS = traces.names("cumsum dot_general reduce_sum")
 _PRODUCTS = traces.names("cumprod integer_pow reduce_prod")
 _ELEMENTARY = traces.names(
@@ -126,34 +130,38 @@ def _slopes_of_loop(function: Callable[..., Any], inputs: Sequence[Any], slopes:
     return [found.get(index) for index in range(len(inputs))]
 
 
-def _metered(equation: JaxprEqn, meter: Array, operands: list[Any]) -> list[Any]:
-    """One operation that rounds. Its backward pass adds its part of the error to the gradient of `meter`."""
+def _metered(equation: JaxprEqn, meters: Meters, operands: list[Any]) -> list[Any]:
+    """One operation that rounds. Its backward pass adds its part of the error to the gradient of the meters."""
     function = functools.partial(traces.bind, equation)
+    shapes = {np.shape(each.aval) for each in [*equation.invars, *equation.outvars]}
 
     @jax.custom_vjp
-    def call(meter: Array, *inputs: Any) -> list[Any]:
+    def call(meters: Meters, *inputs: Any) -> list[Any]:
         return function(*inputs)
 
-    def forward(meter: Array, *inputs: Any) -> tuple[list[Any], Any]:
+    def forward(meters: Meters, *inputs: Any) -> tuple[list[Any], Any]:
         outputs, pullback = _with_pullback(equation, function, inputs)
         return outputs, (inputs, outputs, pullback)
 
     def backward(saved: Any, slopes: list[Any]) -> tuple[Any, ...]:
         inputs, outputs, pullback = saved
         earlier = pullback(slopes) if pullback else _slopes_of_loop(function, inputs, slopes)
-        earlier = [_finite(slope) if slope is not None and slope.dtype.kind in "fc" else None for slope in earlier]
-        error, input_roundings = jnp.zeros(()), 0
+        earlier = [slope if slope is not None and slope.dtype.kind in "fc" else None for slope in earlier]
+        if equation.primitive.name not in _LINEAR:
+            earlier = [None if slope is None else _finite(slope) for slope in earlier]
+        parts, input_roundings = [], 0
         for slope, output in zip(slopes, outputs, strict=True):
             if _is_float(output):
                 own, input_roundings = _own_error(equation, inputs, output)
-                error += _units(output.dtype) * _finite(_size(slope) * own).sum()
+                parts.append(_units(output.dtype) * _finite(_size(slope) * own))
         for slope, value in zip(earlier, inputs, strict=True):
             if input_roundings and slope is not None:
-                error += input_roundings * _units(slope.dtype) * _finite(_size(slope * value)).sum()
-        return error, *earlier
+                parts.append(input_roundings * _units(slope.dtype) * _finite(_size(slope * value)))
+        errors = {shape: [part for part in parts if part.shape == shape] for shape in shapes}
+        return {shape: functools.reduce(jnp.add, each) if each else None for shape, each in errors.items()}, *earlier
 
     call.defvjp(forward, backward)
-    return call(meter, *map(jnp.asarray, operands))
+    return call({shape: meters[shape] for shape in shapes}, *map(jnp.asarray, operands))
 
 
 def _rounds(equation: JaxprEqn) -> bool:
@@ -163,22 +171,29 @@ def _rounds(equation: JaxprEqn) -> bool:
     return before.kind != "b" and (before.kind != "f" or before.itemsize > after.itemsize)
 
 
-def _run(meter: Array, jaxpr: Jaxpr, inputs: list[Any]) -> list[Any]:
+def _run(meters: Meters, jaxpr: Jaxpr, inputs: list[Any], counts: Sequence[Any] = ()) -> list[Any]:
     def apply(equation: JaxprEqn, operands: list[Any]) -> list[Any]:
         name = equation.primitive.name
         if name == "stop_gradient":  # it stops no error
             return operands
         if name in ("cond", "scan"):
-            return traces.control_flow(
-                equation, operands, lambda body, given: _run(meter, body, [*body.consts, *given])
-            )
+            return traces.control_flow(equation, operands, lambda body, given: _run(meters, body, [*body.consts, *given]))
         if not equation.outvars:  # such as a print, which must not happen twice
             return []
         if not any(jnp.issubdtype(each.aval.dtype, jnp.inexact) for each in equation.outvars):  # type: ignore[attr-defined]
             return traces.bind(equation, *map(jax.lax.stop_gradient, operands))
-        return _metered(equation, meter, operands) if _rounds(equation) else traces.bind(equation, *operands)
+        is_sample_size = name == "reduce_sum" and any(operands[0] is each for each in counts)
+        if is_sample_size or not _rounds(equation):
+            return traces.bind(equation, *operands)
+        return _metered(equation, meters, operands)
 
     return traces.interpret(jaxpr, inputs, apply, keep_sealed=True)
+
+
+def _meters(jaxpr: Jaxpr) -> Meters:
+    """A meter for each shape of array. Errors are added entry by entry, which XLA fuses, and summed only at the end."""
+    shapes = {np.shape(each.aval) for equation in traces.equations(jaxpr) for each in [*equation.invars, *equation.outvars]}
+    return {shape: jnp.zeros(shape) for shape in shapes}
 
 
 def _error_from_law(law: Array, slope: Array, rounding: Array) -> Array:
@@ -197,13 +212,16 @@ def error_program(program: Program, laws: tuple[int, ...]) -> Program:
     """
 
     def bound(roundings: Array, uncertainties: list[Array], arguments: list[Array]) -> Array:
-        def value_of(meter: Array, floats: dict[int, Array]) -> Array:
+        counts = [array for name, array in zip(program.inputs, arguments[len(constants) :], strict=True) if name in SAMPLES]
+
+        def value_of(meters: Meters, floats: dict[int, Array]) -> Array:
             given = [floats.get(index, argument) for index, argument in enumerate(arguments)]
-            return jnp.asarray(_run(meter, program.jaxpr, given)[0], np.float64)
+            return jnp.asarray(_run(meters, program.jaxpr, given, counts)[0], np.float64)
 
         places = [index for index in range(len(uncertainties)) if _is_float(arguments[index])]
-        value, pullback = jax.vjp(value_of, jnp.zeros(()), {index: arguments[index] for index in [*places, *laws]})
-        error, slopes = pullback(1 / jnp.clip(jnp.abs(value), 1, HUGE))
+        value, pullback = jax.vjp(value_of, _meters(program.jaxpr), {index: arguments[index] for index in [*places, *laws]})
+        errors, slopes = pullback(1 / jnp.clip(jnp.abs(value), 1, HUGE))
+        error = sum((each.sum() for each in errors.values()), jnp.zeros(()))
         for index, slope in slopes.items():
             if index in laws:
                 error += _error_from_law(arguments[index], slope, roundings[laws.index(index)])

@@ -124,9 +124,12 @@ def witnesses_among(values: np.ndarray, thresholds: np.ndarray, count: int) -> n
     Half are spread from end to end. The rest lie where ties matter most: at and beside the commonest values, and just
     under 0 and each threshold.
     """
-    distinct, trials, repeats = np.unique(values, return_index=True, return_counts=True)
-    finite = np.isfinite(distinct)
-    distinct, trials, repeats = distinct[finite], trials[finite], repeats[finite]
+    order = values.argsort()  # np.unique's stable sort takes several times as long
+    order = order[np.isfinite(values[order])]
+    ordered = values[order]
+    firsts = np.flatnonzero(ordered != np.append(-np.inf, ordered[:-1]))
+    trials, repeats = order[firsts], np.diff(firsts, append=len(order))
+    distinct = values[trials]
     if len(distinct) <= count:
         return trials
     most = count // 12  # of each kind, which with both neighbours make a quarter

@@ -21,7 +21,7 @@ from jaxtest.sampling import Sampler, bits, sampler_for, short, tables
 # The draws of one trial. The hypotheses share the training data.
 ROLES = {"x": ("x0", "x1"), "train0": ("train0", "train0"), "train1": ("train1", "train1")}
 
-WITNESS_POOL = 2**13  # the witnesses to rounding errors are picked among this many first trials
+WITNESS_POOL = 2**12  # the witnesses to rounding errors are picked among this many first trials
 ROW_COST = 16  # symbols of a whole type that cost as much as one row of the short form
 
 type Scores = dict[str, tuple[Any, ...]]

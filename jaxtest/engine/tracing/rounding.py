@@ -177,7 +177,9 @@ def _run(meters: Meters, jaxpr: Jaxpr, inputs: list[Any], counts: Sequence[Any] 
         if name == "stop_gradient":  # it stops no error
             return operands
         if name in ("cond", "scan"):
-            return traces.control_flow(equation, operands, lambda body, given: _run(meters, body, [*body.consts, *given]))
+            return traces.control_flow(
+                equation, operands, lambda body, given: _run(meters, body, [*body.consts, *given])
+            )
         if not equation.outvars:  # such as a print, which must not happen twice
             return []
         if not any(jnp.issubdtype(each.aval.dtype, jnp.inexact) for each in equation.outvars):  # type: ignore[attr-defined]
@@ -192,7 +194,9 @@ def _run(meters: Meters, jaxpr: Jaxpr, inputs: list[Any], counts: Sequence[Any] 
 
 def _meters(jaxpr: Jaxpr) -> Meters:
     """A meter for each shape of array. Errors are added entry by entry, which XLA fuses, and summed only at the end."""
-    shapes = {np.shape(each.aval) for equation in traces.equations(jaxpr) for each in [*equation.invars, *equation.outvars]}
+    shapes = {
+        np.shape(each.aval) for equation in traces.equations(jaxpr) for each in [*equation.invars, *equation.outvars]
+    }
     return {shape: jnp.zeros(shape) for shape in shapes}
 
 
@@ -212,14 +216,18 @@ def error_program(program: Program, laws: tuple[int, ...]) -> Program:
     """
 
     def bound(roundings: Array, uncertainties: list[Array], arguments: list[Array]) -> Array:
-        counts = [array for name, array in zip(program.inputs, arguments[len(constants) :], strict=True) if name in SAMPLES]
+        counts = [
+            array for name, array in zip(program.inputs, arguments[len(constants) :], strict=True) if name in SAMPLES
+        ]
 
         def value_of(meters: Meters, floats: dict[int, Array]) -> Array:
             given = [floats.get(index, argument) for index, argument in enumerate(arguments)]
             return jnp.asarray(_run(meters, program.jaxpr, given, counts)[0], np.float64)
 
         places = [index for index in range(len(uncertainties)) if _is_float(arguments[index])]
-        value, pullback = jax.vjp(value_of, _meters(program.jaxpr), {index: arguments[index] for index in [*places, *laws]})
+        value, pullback = jax.vjp(
+            value_of, _meters(program.jaxpr), {index: arguments[index] for index in [*places, *laws]}
+        )
         errors, slopes = pullback(1 / jnp.clip(jnp.abs(value), 1, HUGE))
         error = sum((each.sum() for each in errors.values()), jnp.zeros(()))
         for index, slope in slopes.items():

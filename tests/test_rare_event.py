@@ -118,7 +118,7 @@ def test_a_ridge_among_many_symbols_is_covered_or_else_reported(monkeypatch):
     assert blind.low < truth.value < blind.high
 
 
-def test_lonely_weights_are_not_trusted_however_even():
+def test_weights_that_only_one_tilt_reaches_are_not_trusted_however_even():
     log_weights = np.zeros(10_000)
     for log_without, trusted in [(1.0, True), (20.0, False)]:
         kinds = intervals.kinds_of(log_weights, log_weights + log_without, np.log(10_000))
@@ -208,7 +208,7 @@ def test_the_kernels_lower_for_cuda():
         settings, arrays = (mixture._densities, mixture.shares), mixture._arrays(np.ones((2, 3, 8), np.int32))
         assert shapes(proposals._draw, np.uint64(0), (lanes, np.ones((3, 8)), 1.0 * lanes, lanes)) == [(3, 8)]
         assert shapes(proposals._parts, *settings, arrays) == [(8,), (3, 8)]
-        assert shapes(proposals._density, *settings, mixture._rays, (lanes, *arrays)) == [(8,), (8,)]
+        assert shapes(proposals._density, *settings, mixture._rays, mixture.by_chance, (lanes, *arrays)) == [(8,), (8,)]
         grid = weighted.Grid.fit([P0], [], np.zeros(1), 64)
         assert shapes(rare_event._tally, 1.0 * lanes, np.zeros((4, 8)), grid)[2] == (4, 65)
 

@@ -2,41 +2,51 @@
 
 With U the weight in a tail and L the rest, the estimate is U / (U + L). Its logit has variance 1/e(U) + 1/e(L),
 where e = (Σw)² / Σw² is a side's effective number of trials. That normal interval is used only where both sides
-can be trusted. A few heavy weights are one sign that heavier ones were missed. The other is weight in places that
-only a single tilt reaches: by Good and Turing's argument, about as much again lies where none does.
+can be trusted. A few heavy weights are a sign that heavier ones were missed. So is weight in doubt, of two kinds:
+
+- Weight in places that only one tilt reaches, if that tilt was found by chance. By Good and Turing's argument,
+  about as much again lies in places that chance did not find.
+- Weight that the audit found at points where the run did not go.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import log_expit, ndtri
 
-from jaxtest.engine.pilot import BASE_SHARE
+from jaxtest.engine.audit import STEP, Finding
+from jaxtest.engine.pilot import BASE_SHARE, Fit
+from jaxtest.engine.weighted import Tally
 from jaxtest.results import Estimate
 
 KINDS = 4  # of weight, as in `Side`
 LEAST_EFFECTIVE = 100  # a side is trusted from this many effective trials
 HEAVIEST = 0.03  # if its heaviest weights, (Σw⁴)^¼, are at most this share of it
-LONELY = 0.1  # and its lonely weights are at most this share
+DOUBTFUL = 0.1  # and the weight in doubt is at most this share
+OUT_OF_REACH = 0.1  # a mixture does not reach a point if one draw of it would be this share of its tail
+CAUTION = 3.0  # the audit tries only some candidates, so what it finds is counted this many times
+FADING = 3 * STEP  # the depth, past the last audited height, at which as much may be missing as was drawn
+MOST_UNDRAWN = 3 / BASE_SHARE  # a place with more weight than this expects three draws from the base law alone
 
 
 def kinds_of(log_weights: np.ndarray, log_without: np.ndarray, log_tails: np.ndarray) -> np.ndarray:
     """The terms of `Side` [KINDS, trials].
 
-    A draw is lonely if, `without` its own tilt, it would by itself be a good part of the tail that it is in: the
-    rest of the mixture would seldom have got there. `log_tails` is the weight expected in that tail.
+    A draw's weight is in doubt if only the tilt that made it reaches it. `log_without` is the weight that it would
+    have if that tilt were left out of the mixture, and `log_tails` is the weight expected from its height up.
     """
-    lonely = np.where(log_without > log_tails + np.log(LONELY), log_weights, -np.inf)
-    return np.stack([log_weights, 2 * log_weights, 4 * log_weights, lonely])
+    log_doubt = np.where(log_without > log_tails + np.log(OUT_OF_REACH), log_weights, -np.inf)
+    return np.stack([log_weights, 2 * log_weights, 4 * log_weights, log_doubt])
 
 
 class Side(NamedTuple):
-    """The logs of Σw, Σw², Σw⁴ and the sum of the lonely weights, over one side of each threshold."""
+    """The logs of Σw, Σw², Σw⁴ and the weight in doubt, over one side of each threshold."""
 
     log_sum: np.ndarray
     log_squares: np.ndarray
     log_fourths: np.ndarray
-    log_lonely: np.ndarray
+    log_doubt: np.ndarray
 
     def _share(self, log_part: np.ndarray) -> np.ndarray:
         return np.exp(np.subtract(log_part, self.log_sum, out=np.zeros_like(log_part), where=self.log_sum > -np.inf))
@@ -46,12 +56,65 @@ class Side(NamedTuple):
         return self._share(self.log_squares / 2) ** 2
 
     def missed(self) -> np.ndarray:
-        """A share for what was never drawn: one more heaviest weight (Fay and Feuer, 1997), and the lonely ones."""
-        return self._share(self.log_fourths / 4) + self._share(self.log_lonely)
+        """A share for what was never drawn: one more heaviest weight (Fay and Feuer, 1997), and the doubt."""
+        return self._share(self.log_fourths / 4) + self._share(self.log_doubt)
 
     def trusted(self) -> np.ndarray:
         even = (self.variance() <= 1 / LEAST_EFFECTIVE) & (self._share(self.log_fourths / 4) <= HEAVIEST)
-        return even & (self._share(self.log_lonely) <= LONELY)
+        return even & (self._share(self.log_doubt) <= DOUBTFUL)
+
+
+def _undrawn_shares(findings: Sequence[Finding], trials: int, tops: np.ndarray, side: Side) -> np.ndarray:
+    """The weight that a run lacks by the audit's `findings`, over the weight that it has, and at most 1.
+
+    The tails of `side` start at bins whose greatest heights are `tops`. What lies at points heavier than the run's
+    heaviest weights was not drawn. Between the audited heights the share is interpolated, and past them it rises.
+    """
+    shares = np.ones(len(side.log_sum))
+    if not findings:
+        return shares
+    drawn = side.log_sum > -np.inf
+    depths = np.sqrt(2 * (side.log_sum[0] - side.log_sum[drawn]))
+    share_at = {0.0: 0.0}  # by depth
+    for finding in findings:
+        at = np.searchsorted(tops, finding.height)
+        if drawn[at]:
+            log_undrawn = finding.log_mass_above(side.log_fourths[at] / 4) + np.log(CAUTION * trials)
+            share = np.exp(min(log_undrawn - side.log_sum[at], 0))
+            share_at[depths[at]] = max(share_at.get(depths[at], 0), share)
+    share_at[max(share_at) + FADING] = 1
+    audited = sorted(share_at)
+    shares[drawn] = np.interp(depths, audited, [share_at[depth] for depth in audited])
+    return shares
+
+
+def audited_tails(
+    tally: Tally, fits: Sequence[Fit], trials: int, index: np.ndarray, reported: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """`tally.tails()` at the bins `index`, with the weight that the run did not draw added to each fit's doubt.
+
+    `reported` are the places in `index` of the thresholds that were given. A tail that was not audited may lack as
+    much again as it has, up to what the base law's draws rule out.
+    """
+    whole_below, whole_above = tally.tails()
+    below, above = whole_below[:, index], whole_above[:, index]
+    for target, fit in enumerate(fits):
+        rows = slice(target, None, len(fits))
+        if fit.tail.sign > 0:
+            side, whole = Side(*above[rows]), Side(*whole_above[rows])
+            tops, starts = tally.high, index
+        else:
+            side, whole = Side(*below[rows]), Side(*whole_below[rows, ::-1])
+            tops, starts = -tally.low[::-1], len(tally.low) - index
+        shares = _undrawn_shares(fit.findings, trials, tops, whole)[starts]
+        at_goals = [finding for finding in fit.findings if finding.height in fit.tail.goals]
+        if reported is not None and len(at_goals) == len(fit.tail.goals):
+            # What is missing just short of a given threshold is not missing at it.
+            shares[reported] = _undrawn_shares(at_goals, trials, tops, whole)[starts[reported]]
+        with np.errstate(divide="ignore"):
+            log_undrawn = np.minimum(np.log(shares) + side.log_sum, np.log(MOST_UNDRAWN))
+        side.log_doubt[:] = np.logaddexp(side.log_doubt, log_undrawn)  # a view of `below` or `above`
+    return below, above
 
 
 def _log_ceiling(side: Side, log_total: np.ndarray, alpha: float) -> np.ndarray:

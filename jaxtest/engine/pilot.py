@@ -1,26 +1,32 @@
 """Fitting a proposal to the upper tail of a statistic.
 
 The tilts that the searches find are joined by fixed components, and the mixture's shares are tuned for the least
-variance. The pilot's draws are not reused, so a poor fit can cost precision but adds no bias.
+variance. An audit then looks for modes that the mixture misses, and adds tilts for them until it finds no more.
+The pilot's draws are not reused, so a poor fit can cost precision but adds no bias.
 """
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import rel_entr
 
+from jaxtest.engine.audit import Auditor, Finding, Survey, found_again
 from jaxtest.engine.proposals import Proposal, Seed, slopes
-from jaxtest.engine.search import Tail, depths_of, lawful, search
+from jaxtest.engine.search import NOISE, Tail, depths_of, lawful, search
 from jaxtest.engine.targets import Target
 from jaxtest.sampling import bits
 
 CURVE_DEPTH = 22.0  # a whole curve is followed at least to here, a tail of about 1e-106
 DEEPEST = 68.0  # and towards the other hypothesis as far as here, about 1e-1000
-MAX_SEARCHED = 1024  # with more cells than this a search would fit noise, and the fixed components serve alone
-NOISE = 2.5  # the depth by which a search may be off
+MAX_SEARCHED = 1024  # with more cells than this a search would fit noise, so there is none, and no audit
 MAX_AXES = 6  # a sphere of more is past covering
 RUNGS, RAYS = 8, 24
 BASE_SHARE, EVEN_SHARE = 0.1, 0.2  # kept for the base law, and for all components alike, whatever the pilot saw
+TUNINGS = 2  # before the audit
+ROUNDS = 6  # of adding tilts, at most
+SELDOM = 0.004  # a point is seldom drawn if one draw of it would be this share of the run's estimate
+TOLERATED = 0.005  # the share of a tail at such points that is not worth another round
 
 
 def _along(target: Target, directions: np.ndarray, depths: np.ndarray) -> np.ndarray:
@@ -88,25 +94,37 @@ def _ladder(target: Target, reach: float) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _with_floors(proposal: Proposal, shares: np.ndarray) -> np.ndarray:
+    """`shares` scaled to leave BASE_SHARE to the base law and EVEN_SHARE to the kinds of component, evenly.
+
+    The tilts that an audit added count as a kind, so that tuning on a few draws cannot starve them.
+    """
     even = 1 / np.bincount(proposal.kinds)[proposal.kinds]
+    even[proposal.added] = 1 / max(np.count_nonzero(proposal.added), RUNGS)  # none gets more than a ladder's rung
     mixed = (1 - BASE_SHARE - EVEN_SHARE) * shares / shares.sum() + EVEN_SHARE * even / even.sum()
     mixed[0] += BASE_SHARE
     return mixed
 
 
 class Fit(NamedTuple):
-    """A proposal, and the pilot's rough view of the tail: falling heights, and the log mean weight from each up."""
+    """A proposal for a tail, the pilot's view of that tail, and the audit's findings, if there was one."""
 
     proposal: Proposal
     tail: Tail
-    heights: np.ndarray
-    log_tails: np.ndarray
+    survey: Survey
+    findings: Sequence[Finding] = ()
 
-    def heights_at(self, levels: tuple[float, ...]) -> np.ndarray:
-        return self.heights[np.searchsorted(self.log_tails, np.log(levels) + self.log_tails[-1])]
+    @property
+    def heights(self) -> np.ndarray:
+        return self.survey.heights
+
+    def heights_at(self, levels: Sequence[float]) -> np.ndarray:
+        """The heights that are reached with about these probabilities."""
+        log_tails = self.survey.log_tails
+        return self.heights[np.searchsorted(log_tails, np.log(levels) + log_tails[-1])]
 
     def log_tails_at(self, heights: np.ndarray) -> np.ndarray:
-        return self.log_tails[np.maximum(np.searchsorted(-self.heights, -heights, side="right") - 1, 0)]
+        """The log mean weight from each of `heights` up, or from the pilot's highest draw if that is lower."""
+        return self.survey.log_tails_at(np.minimum(heights, self.heights[0]))
 
 
 def _pulls(log_terms: np.ndarray, ranks: np.ndarray, votes: np.ndarray) -> np.ndarray:
@@ -123,7 +141,7 @@ def _pulls(log_terms: np.ndarray, ranks: np.ndarray, votes: np.ndarray) -> np.nd
 
 def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.ndarray) -> Fit:
     """Move the shares towards the least sum of log variances, over the goals and, with fewer votes, `levels`."""
-    cells, log_excess, _ = proposal.sample(seed, trials)
+    cells, log_excess, sources = proposal.sample(seed, trials)
     heights, (log_mixture, ratios) = tail.heights(cells, log_excess), proposal.parts(cells)
     log_weights = log_excess - log_mixture
     levels = levels if len(levels) else np.quantile(heights, np.linspace(0.5, 0.99, 16), method="lower")
@@ -138,7 +156,44 @@ def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.nd
         proposal.shares = _with_floors(proposal, proposal.shares * np.sqrt(gains + 1e-30))
     order = np.argsort(-heights, kind="stable")
     log_tails = np.logaddexp.accumulate(log_weights[order])
-    return Fit(proposal, tail, heights[order], log_tails - np.log(trials))
+    return Fit(proposal, tail, Survey(heights[order], log_weights[order], log_tails - np.log(trials), sources[order]))
+
+
+def _repaired(fit: Fit, findings: Sequence[Finding], spare: np.ndarray, trials: int) -> Proposal | None:
+    """The proposal with the findings' remedies in place of the least used `spare` tilts, or None if none is due."""
+    proposal = fit.proposal
+    remedies: list[tuple[float, np.ndarray]] = []
+    due = False
+    for finding in findings:
+        log_tail = float(fit.survey.log_tails_at(np.array(finding.height)))
+        remedies += finding.remedies(log_tail)
+        due |= finding.log_mass_above(log_tail + np.log(SELDOM * trials)) > log_tail + np.log(TOLERATED)
+    spare = spare[~proposal.added[spare]]
+    remedies = sorted(remedies, key=lambda remedy: -remedy[0])[: len(spare)]
+    if not (due and remedies):
+        return None
+    parts, laws = map(np.array, zip(*remedies, strict=True))
+    places = spare[np.argsort(proposal.shares[spare], kind="stable")[: len(laws)]]
+    repaired = proposal.with_tilts(places, laws)
+    shares = proposal.shares.copy()
+    # Small parts start with more than their due, so that the next tuning sees some of their draws.
+    shares[places] = np.sqrt(parts) / np.sqrt(parts).sum() * min(parts.sum(), 1)
+    repaired.shares = _with_floors(repaired, shares)
+    return repaired
+
+
+def _audited(fit: Fit, auditor: Auditor, spare: np.ndarray, tuned: Callable[[Proposal, int], Fit], seed: Seed) -> Fit:
+    """Audit, repair and tune in turn. The last audit is of the final proposal, and its findings are kept."""
+    rounds = min(ROUNDS, MAX_SEARCHED // fit.tail.target.laws.size)  # a round on a long alphabet is dear
+    for turn in range(rounds + 1):
+        findings = auditor.at_aims(fit.proposal, fit.survey, (*seed, turn))
+        fit.proposal.by_chance[found_again(fit.proposal, findings)] = False
+        repaired = _repaired(fit, findings, spare, auditor.trials) if turn < rounds else None
+        if repaired is None:
+            break
+        fit = tuned(repaired, TUNINGS + turn)
+    findings += auditor.elsewhere(fit.proposal, fit.survey, (*seed, "elsewhere"))
+    return fit._replace(findings=findings)
 
 
 def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
@@ -156,4 +211,14 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
     proposal = Proposal(target, tilts, *_ladder(target, reach), rays=RAYS)
     proposal.shares = _with_floors(proposal, proposal.shares)
     draws = min(max(trials // 16, 2**12), 2**15, max(2**23 // target.laws.size, 16))
-    return [_tune(proposal, tail, (*seed, "tune", turn), draws, levels) for turn in range(2)][-1]
+
+    def tuned(proposal: Proposal, turn: int) -> Fit:
+        return _tune(proposal, tail, (*seed, "tune", turn), draws, levels)
+
+    for turn in range(TUNINGS):
+        fitted = tuned(proposal, turn)
+    if not found:
+        return fitted
+    searched, between = found
+    spare = np.arange(len(tilts) - len(between), len(tilts))  # reusing places keeps every array's shape
+    return _audited(fitted, Auditor(tail, trials, searched, reach), spare, tuned, (*seed, "audit"))

@@ -133,12 +133,13 @@ def _parts(densities: _Densities, shares: Array, block: tuple[Array, ...]) -> tu
 
 
 @kernel
-def _density(densities: _Densities, shares: Array, rays: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+def _density(
+    densities: _Densities, shares: Array, rays: Array, by_chance: Array, block: tuple[Array, ...]
+) -> tuple[Array, Array]:
     log_mixture, ratios, mixture = _mix(densities, shares, block[1:])
     source = block[0]
     own = jnp.where(rays[source], (rays * shares) @ ratios, shares[source] * ratios[source, jnp.arange(len(source))])
-    tilted = (source > 0) & (source < len(densities.slopes))
-    return log_mixture, log_mixture + log(jnp.maximum(1 - tilted * own / mixture, 1e-15))
+    return log_mixture, log_mixture + log(jnp.maximum(1 - by_chance[source] * own / mixture, 1e-15))
 
 
 class Proposal:
@@ -149,15 +150,23 @@ class Proposal:
         spreads: Dirichlet parameters [components, groups, bins].
         widths: how many times the variance of each reshuffle exceeds the true one, less 1.
         rays: how many tilts after the first count as one, since they lie in a row and were not found one by one.
+
+    Attributes:
+        added: which components are tilts that an audit added.
+        by_chance: which are tilts that were found by chance, and that no audit has come upon since.
     """
 
     def __init__(
         self, target: Target, tilts: np.ndarray, spreads: np.ndarray, widths: np.ndarray, rays: int = 0
     ) -> None:
         self.target = target
+        self.tilts = tilts
+        self._fixed = spreads, widths, rays
         self.kinds = np.repeat([0, 1, 2], [len(tilts), len(spreads), len(widths) if target.twins else 0])
         self.shares = np.full(len(self.kinds), 1 / len(self.kinds))
         self._rays = np.isin(np.arange(len(self.kinds)), range(1, rays + 1))
+        self.added = np.zeros(len(self.kinds), bool)
+        self.by_chance = np.isin(np.arange(len(self.kinds)), range(1, len(tilts)))
         totals = spreads.sum(axis=-1)
         # A reshuffle starts from a draw of the base law.
         first = [0] * np.count_nonzero(self.kinds == 2)
@@ -174,6 +183,16 @@ class Proposal:
             _Spreads.of(spreads, target.laws),
             _Spreads.of(reshuffles, np.tile(self._chances, (len(law), 1))),
         )
+
+    def with_tilts(self, places: np.ndarray, laws: np.ndarray) -> Proposal:
+        """A mixture with even shares, in which an audit's `laws` replace the tilts at `places`."""
+        tilts = self.tilts.copy()
+        tilts[places] = laws
+        proposal = Proposal(self.target, tilts, *self._fixed)
+        replaced = np.isin(np.arange(len(self.kinds)), places)
+        proposal.added = self.added | replaced
+        proposal.by_chance = self.by_chance & ~replaced
+        return proposal
 
     def sample(self, seed: Seed, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cells [groups, bins, trials], the log of the target over the base law at each, and its component.
@@ -223,8 +242,8 @@ class Proposal:
         return self._in_blocks(_parts, (), self._arrays(cells))
 
     def density(self, cells: np.ndarray, components: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log of the mixture over the base law [trials], and the same without the tilt that made each draw."""
-        return self._in_blocks(_density, (self._rays,), (components, *self._arrays(cells)))
+        """The log of the mixture over the base law [trials], and without each draw's tilt if found by chance."""
+        return self._in_blocks(_density, (self._rays, self.by_chance), (components, *self._arrays(cells)))
 
     def _in_blocks(self, function: Callable[..., Any], settings: tuple[Any, ...], arrays: tuple[Any, ...]) -> Any:
         bound = functools.partial(function, *jax.device_put((self._densities, self.shares, *settings)))

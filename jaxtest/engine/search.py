@@ -14,6 +14,7 @@ from jaxtest.engine.targets import Target
 from jaxtest.sampling import bits
 
 BATCH = 2**21  # cells that searches running side by side may hold
+NOISE = 2.5  # the depth by which a search may be off
 
 
 class Tail(NamedTuple):

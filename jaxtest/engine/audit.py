@@ -105,7 +105,7 @@ def _steps(survey: Survey, reach: float) -> np.ndarray:
     if len(heights) == 1:
         return heights
     depths = survey.depths_at(heights)
-    deepest = min(reach, survey.depths_at(survey.heights[int(OUTLIERS * len(survey.heights))]))
+    deepest = min(reach, float(survey.depths_at(survey.heights[int(OUTLIERS * len(survey.heights))])))
     steps = np.linspace(0, deepest, min(int(deepest / STEP) + 1, MOST_STEPS) + 1)[1:]
     beyond = np.clip(np.searchsorted(depths, steps), 1, len(heights) - 1)
     below, above = heights[beyond - 1], heights[beyond]

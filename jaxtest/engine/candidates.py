@@ -159,7 +159,7 @@ def _variations(table: _Table, parents: np.ndarray, generator: np.random.Generat
     count, _, symbols = tilts.shape
     moved = ((np.sqrt(table.expected(tilts)) - np.sqrt(table.base)) ** 2).sum(axis=1)
     giver = np.argmax(moved / generator.exponential(size=moved.shape), axis=1)  # in proportion to `moved`
-    taker = generator.integers(symbols, size=count)
+    taker = generator.choice(np.arange(symbols), size=(count,))
     gives = (np.arange(symbols) == giver[:, None])[:, None]
     takes = (np.arange(symbols) == taker[:, None])[:, None]
     handed = takes * (gives * tilts).sum(axis=-1, keepdims=True)
@@ -201,7 +201,7 @@ def _gradients(tail: Tail, table: _Table, directions: np.ndarray) -> np.ndarray:
     starts = table.rounded(table.expected(directions * NUDGE / np.maximum(deviations, 1)))
     # Each entry that can be raised takes one count from the largest in its row.
     entries = np.eye(size, dtype=np.int64).reshape(size, *table.base.shape) * (table.base > 0)
-    largest = np.arange(table.base.shape[1]) == starts.argmax(axis=-1, keepdims=True)
+    largest = np.eye(table.base.shape[1], dtype=np.int64)[starts.argmax(axis=-1)]
     moved = starts[:, None] + entries - largest[:, None] * entries.sum(axis=-1, keepdims=True)
     after = _heights_of(tail, table, moved.reshape(-1, *table.base.shape)).reshape(starts.shape)
     with np.errstate(invalid="ignore", over="ignore"):

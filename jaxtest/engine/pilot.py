@@ -24,6 +24,7 @@ MAX_AXES = 6  # a sphere of more is past covering
 RUNGS, RAYS = 8, 24
 BASE_SHARE, EVEN_SHARE = 0.1, 0.2  # kept for the base law, and for all components alike, whatever the pilot saw
 TUNINGS = 2  # before the audit
+RETUNING = 2**13  # draws at most for a tuning after it, which starts from good shares
 ROUNDS = 6  # of adding tilts, at most
 SELDOM = 0.004  # a point is seldom drawn if one draw of it would be this share of the run's estimate
 TOLERATED = 0.005  # the share of a tail at such points that is not worth another round
@@ -99,7 +100,7 @@ def _with_floors(proposal: Proposal, shares: np.ndarray) -> np.ndarray:
     The tilts that an audit added count as a kind, so that tuning on a few draws cannot starve them.
     """
     even = 1 / np.bincount(proposal.kinds)[proposal.kinds]
-    even[proposal.added] = 1 / max(np.count_nonzero(proposal.added), RUNGS)  # none gets more than a ladder's rung
+    even[proposal.added] = 1 / max(int(proposal.added.sum()), RUNGS)  # none gets more than a ladder's rung
     mixed = (1 - BASE_SHARE - EVEN_SHARE) * shares / shares.sum() + EVEN_SHARE * even / even.sum()
     mixed[0] += BASE_SHARE
     return mixed
@@ -213,7 +214,7 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
     draws = min(max(trials // 16, 2**12), 2**15, max(2**23 // target.laws.size, 16))
 
     def tuned(proposal: Proposal, turn: int) -> Fit:
-        return _tune(proposal, tail, (*seed, "tune", turn), draws, levels)
+        return _tune(proposal, tail, (*seed, "tune", turn), draws if turn < TUNINGS else min(draws, RETUNING), levels)
 
     for turn in range(TUNINGS):
         fitted = tuned(proposal, turn)

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from jaxtest.checks import MAX_TRIALS, as_count, as_probability
 from jaxtest.engine import pilot
 from jaxtest.engine.devices import kernel
-from jaxtest.engine.intervals import KINDS, Side, falling_tail, kinds_of
+from jaxtest.engine.intervals import KINDS, Side, audited_tails, falling_tail, kinds_of
 from jaxtest.engine.job import Job
 from jaxtest.engine.proposals import Seed, draw
 from jaxtest.engine.scoring import lanes_for
@@ -39,9 +39,11 @@ class RareEvent:
     multinomials and Dirichlet-multinomials, to the given thresholds and `levels`, or else to the whole curve down
     to 1e-100. It needs nothing but the statistic's values (the cross-entropy method; Rubinstein and Kroese, 2004).
 
-    Where a tail has under 100 effective trials, (Σw)² / Σw², or rests on a few heavy weights or on places that
-    the pilot found only once, its interval widens to bounds that do not rely on the fit. At a given threshold or
-    level, a `RareEventWarning` says so too.
+    An audit then draws from other tilts, to measure the part of the tail that q misses, and adds those that it needs.
+
+    Where a tail has under 100 effective trials, (Σw)² / Σw², rests on a few heavy weights or on places that the
+    pilot found only once, or still lacks a part that the audit found, its interval widens to bounds that do not
+    rely on the fit. At a given threshold or level, a `RareEventWarning` says so too.
 
     Args:
         trials: weighted draws under each hypothesis, 100 or more.
@@ -75,9 +77,10 @@ class RareEvent:
         results = {}
         for stage, (name, bound) in enumerate(job.statistics.items()):
             targets = [Hypothesis(bound, job.problem, hypothesis) for hypothesis in (0, 1)]
-            bins, summary = _Simulation(self, job, targets).run(stage)
+            simulation = _Simulation(self, job, targets)
+            bins, summary = simulation.run(stage)
             thresholds, index, coarse, reported = bins.points(job.thresholds)
-            below, above = (sums[:, index] for sums in bins.tally.tails())
+            below, above = audited_tails(bins.tally, simulation.fits, self.trials, index, reported)
             sides = {"false alarm": Side(*above[0::2]), "miss": Side(*below[1::2])}
             false_alarm = falling_tail(sides["false alarm"], Side(*below[0::2]), self.confidence)
             miss = falling_tail(Side(*below[1::2, ::-1]), Side(*above[1::2, ::-1]), self.confidence)[::-1]
@@ -96,9 +99,12 @@ class RareEvent:
 
     def upper_tail(self, job: Job, target: Target) -> Estimate:
         """The probability under `target` that its statistic reaches the job's one threshold."""
-        bins, _ = _Simulation(self, job, [target]).run(0)
+        simulation = _Simulation(self, job, [target])
+        bins, _ = simulation.run(0)
         _, index, _, reported = bins.points(job.thresholds)
-        below, above = (Side(*sums[:, index]) for sums in bins.tally.tails())
+        below, above = (
+            Side(*sums) for sums in audited_tails(bins.tally, simulation.fits, self.trials, index, reported)
+        )
         estimate = falling_tail(above, below, self.confidence)[reported]
         _warn("p-value", estimate, above.trusted()[reported])
         return estimate[0]

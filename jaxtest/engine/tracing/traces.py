@@ -31,8 +31,8 @@ POINTWISE = (
 # Operations that only move, pick or negate entries, and so round nothing.
 MOVES = names(
     "abs broadcast_in_dim clamp concatenate copy cummax cummin device_put dynamic_slice dynamic_update_slice gather "
-    "max min name neg optimization_barrier pad reduce_max reduce_min reshape rev select_n sign slice sort split squeeze "
-    "stack tile top_k transpose unstack"
+    "max min name neg optimization_barrier pad reduce_max reduce_min reshape rev select_n sign slice sort "
+    "split squeeze stack tile top_k transpose unstack"
 )
 # Calls that only wrap another function, by the parameter that holds it.
 CALLS = {

@@ -19,6 +19,8 @@ MAX_TRIALS = 10**13
 LAW_TOLERANCE = 1e-6
 CALL_TOLERANCE = 5e-4
 
+PSEUDOCOUNTS = ("smoothing", "prior")  # the arguments that are one number for all symbols, or one for each
+
 FLOAT64_ROUNDING = 2.0**-53
 # For each narrow float type: its bits of precision, and the most digits of a decimal that is taken to be meant.
 NARROW_TYPES = {"float32": (24, 5), "float16": (11, 3), "bfloat16": (8, 2)}
@@ -167,7 +169,7 @@ def check_counts(name: str, array: np.ndarray) -> None:
 
 def as_operand(name: str, values: Any) -> Any:
     """An argument of a pure function as an array, checked as far as its name and its values allow."""
-    if name in SAMPLES + LAWS:
+    if name in SAMPLES + LAWS + PSEUDOCOUNTS:
         values = read(name, values)
     if is_traced(values):
         return jax.numpy.asarray(values)
@@ -185,12 +187,21 @@ def as_operand(name: str, values: Any) -> Any:
     return values if isinstance(values, jax.Array | float | int) else labelled_like(values, array)
 
 
+def _runs_over_symbols(name: str, operand: Any) -> bool:
+    """Whether the last axis of this argument is the alphabet."""
+    if name in PSEUDOCOUNTS:
+        return alphabet_of(operand) is not None or np.shape(operand)[-1:] not in ((), (1,))
+    return name in SAMPLES + LAWS
+
+
 def check_one_alphabet(operands: dict[str, Any]) -> None:
-    """Refuse counts and laws whose last axes differ."""
-    sizes = {name: np.shape(value)[-1:] for name, value in operands.items() if name in SAMPLES + LAWS}
+    """Refuse counts, laws and pseudo-counts whose last axes differ."""
+    sizes = {name: np.shape(value)[-1:] for name, value in operands.items() if _runs_over_symbols(name, value)}
     if len(set(sizes.values())) > 1 or () in sizes.values():
         found = ", ".join(f"{name} has shape {np.shape(operands[name])}" for name in sizes)
         hint = "; for a sequence of symbols, use jaxtest.count_symbols" if set(sizes) & set(SAMPLES) else ""
+        if set(sizes) & set(PSEUDOCOUNTS):
+            hint = "; pseudo-counts are one number, or one for each symbol"
         raise ValueError(f"the last axes must have the same length, the alphabet's, but {found}{hint}")
 
 
@@ -217,7 +228,7 @@ def checked[Function: Callable[..., Any]](function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
         operands = {name: as_operand(name, value) for name, value in given.items()}
-        over_symbols = align({name: value for name, value in operands.items() if name in SAMPLES + LAWS})
+        over_symbols = align({name: value for name, value in operands.items() if _runs_over_symbols(name, value)})
         operands |= over_symbols
         check_one_alphabet(operands)
         result = compiled(**{name: unlabelled(value) for name, value in operands.items()})

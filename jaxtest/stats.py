@@ -2,12 +2,13 @@
 
 `x`, `train0` and `train1` are counts [..., |A|] with totals n, N0 and N1, and types qx, q0 and q1.
 `p0` and `p1` are laws [..., |A|]. Leading axes broadcast, and the result has shape [...].
+Concrete arguments are checked. Traced ones cannot be, and a sample whose total is not positive then gives NaN.
 Numbers in brackets are the thesis's equations.
 """
 
+import math
 from typing import NamedTuple
 
-import chex
 import jax.numpy as jnp
 from jax import Array
 
@@ -19,6 +20,7 @@ from jaxtest.numerics import (
     cross,
     deviance,
     finite_or_zero,
+    log,
     log_gamma_remainder,
     log_ratio,
     power_deviance,
@@ -30,12 +32,15 @@ from jaxtest.numerics import (
 __all__ = [
     "bayes_ratio",
     "cressie_read",
+    "fisher",
     "glrt",
     "gutman",
     "gutman_difference",
     "hoeffding",
     "likelihood_ratio",
     "mismatched",
+    "pearson",
+    "pearson_two_sample",
     "plugin_ratio",
     "squared_distance",
     "stein",
@@ -68,16 +73,33 @@ class _Pair(NamedTuple):
 
 
 def _pair(a: Array, b: Array, add_a: Array | float | None = None, add_b: Array | float | None = None) -> _Pair:
-    """Two samples side by side, with pseudo-counts added to every symbol of either."""
-    chex.assert_equal_shape_suffix([a, b], 1)
-    symbols = a.shape[-1]
+    """Two samples side by side, with pseudo-counts added to either: one for all symbols, or one for each."""
     gap = cross(a, total(b), b, total(a))
-    a, a_size, b, b_size = real(a), _size(a), real(b), _size(b)
+    a_size = _size(a)
+    b_size = _size(b)
+    a = real(a)
+    b = real(b)
     if add_a is not None:
-        gap, a, a_size = gap + add_a * (b_size - b * symbols), a + add_a, a_size + add_a * symbols
+        added, change = _added(add_a, b, b_size)
+        gap = gap + change
+        a = a + add_a
+        a_size = a_size + added
     if add_b is not None:
-        gap, b, b_size = gap + add_b * (a * symbols - a_size), b + add_b, b_size + add_b * symbols
+        added, change = _added(add_b, a, a_size)
+        gap = gap - change
+        b = b + add_b
+        b_size = b_size + added
     return _Pair(a, a_size, b, b_size, gap)
+
+
+def _added(pseudocounts: Array | float, other: Array, other_size: Array) -> tuple[Array | float, Array]:
+    """What `pseudocounts` add to a sample's size, and to its gap from the `other` sample."""
+    if jnp.shape(pseudocounts)[-1:] in ((), (1,)):
+        symbols = other.shape[-1]
+        return pseudocounts * symbols, pseudocounts * (other_size - other * symbols)
+    per_symbol = real(pseudocounts)
+    added = total(per_symbol)
+    return added, cross(per_symbol, other_size, other, added)
 
 
 def _mean_log_ratio(x: Array, ratio: Array, p0: Array, p1: Array, change: Array, departure: Array) -> Array:
@@ -96,17 +118,49 @@ def _mean_log_ratio(x: Array, ratio: Array, p0: Array, p1: Array, change: Array,
 def likelihood_ratio(x: Values, p0: Values, p1: Values) -> Array:
     """Σ qx log(p1/p0), the best test between two known laws (2.5).
 
-    >>> round(float(likelihood_ratio([4, 6], [0.8, 0.2], [0.4, 0.6])), 4)
-    0.3819
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        p0: The law [..., |A|] under hypothesis 0.
+        p1: The law [..., |A|] under hypothesis 1.
+
+    Returns:
+        The statistic [...]. A symbol of `x` that only one law lacks gives an infinity, and opposite infinities give 0.
+
+    Raises:
+        ValueError: If `x` is not counts, `p0` or `p1` is not a law, or their alphabets differ.
+
+    Examples:
+        >>> round(float(likelihood_ratio([4, 6], [0.8, 0.2], [0.4, 0.6])), 4)
+        0.3819
     """
-    chex.assert_equal_shape_suffix([x, p0, p1], 1)
-    p0, p1 = real(p0), real(p1)
-    return _mean_log_ratio(x, log_ratio(p1, p0, p1 - p0), p0, p1, p1 - p0, residual(x, p0) / _size(x))
+    p0 = real(p0)
+    p1 = real(p1)
+    change = p1 - p0
+    return _mean_log_ratio(x, log_ratio(p1, p0, change), p0, p1, change, residual(x, p0) / _size(x))
 
 
 @checked
 def glrt(x: Values, p0: Values, *, alternatives: Values) -> Array:
-    """The largest `likelihood_ratio` over a finite set of `alternatives` [m, |A|] (2.7)."""
+    """The largest `likelihood_ratio` over a finite set of alternatives (2.7).
+
+    This is the generalised likelihood ratio test: the maximum of Σ qx log(p1/p0) over the rows p1 of `alternatives`.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        p0: The law [..., |A|] under hypothesis 0.
+        alternatives: The candidates [m, |A|] for the law under hypothesis 1.
+
+    Returns:
+        The statistic [...].
+
+    Raises:
+        ValueError: If `x` is not counts, `p0` or an alternative is not a law, `alternatives` is not a stack of one or
+            more, or the alphabets differ.
+
+    Examples:
+        >>> round(float(glrt([4, 6], [0.8, 0.2], alternatives=[[0.4, 0.6], [0.9, 0.1]])), 4)
+        0.3819
+    """
     if alternatives.ndim < 2 or alternatives.shape[-2] == 0:
         raise ValueError(f"alternatives must have shape [m, |A|] with m ≥ 1, not {alternatives.shape}")
     return likelihood_ratio(x[..., None, :], p0[..., None, :], alternatives).max(axis=-1)
@@ -115,14 +169,53 @@ def glrt(x: Values, p0: Values, *, alternatives: Values) -> Array:
 @lumpable
 @checked
 def hoeffding(x: Values, p0: Values) -> Array:
-    """D(qx‖p0), the universal test (2.12). 2n times it is the G statistic.
+    """D(qx‖p0) = Σ qx log(qx/p0), the universal test (2.12). 2n times it is the statistic of the G-test of fit.
 
-    >>> round(float(hoeffding([4, 6], [0.8, 0.2])), 4)
-    0.3819
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        p0: The law [..., |A|] under hypothesis 0.
+
+    Returns:
+        The statistic [...], which is +inf if `x` has a symbol that `p0` lacks.
+
+    Raises:
+        ValueError: If `x` is not counts, `p0` is not a law, or their alphabets differ.
+
+    Examples:
+        >>> round(float(hoeffding([4, 6], [0.8, 0.2])), 4)
+        0.3819
     """
-    chex.assert_equal_shape_suffix([x, p0], 1)
     n = _size(x)
     return deviance(real(x), n * real(p0), residual(x, p0)).sum(axis=-1) / n[..., 0]
+
+
+@lumpable
+@checked
+def pearson(x: Values, p0: Values) -> Array:
+    """½ Σ (qx - p0)² / p0. 2n times it is Pearson's χ² statistic of fit.
+
+    It is `cressie_read` at power 1, and takes less work. A symbol that neither `x` nor `p0` has adds nothing.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        p0: The law [..., |A|] under hypothesis 0.
+
+    Returns:
+        The statistic [...], which is +inf if `x` has a symbol that `p0` lacks.
+
+    Raises:
+        ValueError: If `x` is not counts, `p0` is not a law, or their alphabets differ.
+
+    Examples:
+        >>> round(2 * 10 * float(pearson([4, 6], [0.8, 0.2])), 4)  # (4 - 8)² / 8 + (6 - 2)² / 2
+        10.0
+    """
+    p0 = real(p0)
+    departure = residual(x, p0) / _size(x)
+    impossible = p0 < jnp.finfo(p0.dtype).tiny  # XLA flushes denormals on some devices
+    # Dividing before squaring keeps the value and its gradient in range where p0 is tiny.
+    standardised = departure / jnp.sqrt(jnp.where(impossible, 1, p0))
+    return (standardised**2 + jnp.where(impossible & (x > 0), jnp.inf, 0)).sum(axis=-1) / 2
 
 
 @lumpable
@@ -130,9 +223,24 @@ def hoeffding(x: Values, p0: Values) -> Array:
 def cressie_read(x: Values, p0: Values, *, power: Values) -> Array:
     """Σ qx [(qx/p0)^λ - 1] / (λ(λ + 1)) for λ = `power` (Cressie and Read, 1984).
 
-    Power 0 is `hoeffding`, and at power 1, 2n times it is Pearson's χ².
+    Power 0 is `hoeffding`, and power 1 is `pearson`: 2n times it is Pearson's χ².
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        p0: The law [..., |A|] under hypothesis 0.
+        power: λ [...], any real number. At 0 and -1 the value is the formula's limit.
+
+    Returns:
+        The statistic [...]. It is +inf if λ ≥ 0 and `x` has a symbol that `p0` lacks, or if λ ≤ -1 and `p0` has a
+        symbol that `x` lacks.
+
+    Raises:
+        ValueError: If `x` is not counts, `p0` is not a law, their alphabets differ, or `power` is NaN.
+
+    Examples:
+        >>> round(float(cressie_read([4, 6], [0.8, 0.2], power=1.0)), 4)
+        0.5
     """
-    chex.assert_equal_shape_suffix([x, p0], 1)
     n = _size(x)
     return power_deviance(real(x), n * real(p0), residual(x, p0), real(power)[..., None]).sum(axis=-1) / n[..., 0]
 
@@ -140,7 +248,22 @@ def cressie_read(x: Values, p0: Values, *, power: Values) -> Array:
 @lumpable
 @checked
 def variation(x: Values, train0: Values) -> Array:
-    """½ Σ |qx - q0|, the total variation between the test and training types (3.4)."""
+    """½ Σ |qx - q0|, the total variation between the test and training types (3.4).
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        train0: Counts [..., |A|] of the training sample from class 0.
+
+    Returns:
+        The statistic [...], from 0 to 1.
+
+    Raises:
+        ValueError: If a sample is not counts, or the alphabets differ.
+
+    Examples:
+        >>> round(float(variation([4, 6], [8, 2])), 4)
+        0.4
+    """
     pair = _pair(x, train0)
     return jnp.abs(pair.gap).sum(axis=-1) / (2 * pair.a_size * pair.b_size)[..., 0]
 
@@ -150,10 +273,21 @@ def variation(x: Values, train0: Values) -> Array:
 def gutman(x: Values, train0: Values) -> Array:
     """D(qx‖m) + (N0/n) D(q0‖m), where m is the type of both samples pooled (3.13, divided by n).
 
-    2n times it is the G statistic of the 2 × |A| table.
+    2n times it is the statistic of the G-test on the 2 × |A| table.
 
-    >>> round(float(gutman([4, 6], [8, 2])), 4)
-    0.1726
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        train0: Counts [..., |A|] of the training sample from class 0.
+
+    Returns:
+        The statistic [...], which is finite and not negative.
+
+    Raises:
+        ValueError: If a sample is not counts, or the alphabets differ.
+
+    Examples:
+        >>> round(float(gutman([4, 6], [8, 2])), 4)
+        0.1726
     """
     pair = _pair(x, train0)
     return pooling_loss(*pair) / pair.a_size[..., 0]
@@ -161,8 +295,97 @@ def gutman(x: Values, train0: Values) -> Array:
 
 @lumpable
 @checked
+def pearson_two_sample(x: Values, train0: Values) -> Array:
+    """½ N0 / (n + N0) Σ (qx - q0)² / m, where m is the type of both samples pooled.
+
+    2n times it is Pearson's χ² statistic of the 2 × |A| table, without Yates's correction. A symbol that neither sample
+    holds adds nothing.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        train0: Counts [..., |A|] of the training sample from class 0.
+
+    Returns:
+        The statistic [...], which is finite and not negative.
+
+    Raises:
+        ValueError: If a sample is not counts, or the alphabets differ.
+
+    Examples:
+        >>> round(2 * 10 * float(pearson_two_sample([4, 6], [8, 2])), 4)
+        3.3333
+    """
+    pair = _pair(x, train0)
+    pooled = pair.a + pair.b
+    difference = pair.difference()
+    terms = pair.b_size * difference * difference / jnp.where(pooled > 0, pooled, 1)
+    return terms.sum(axis=-1) / 2
+
+
+def _log_factorial_remainder(count: Array) -> Array:
+    """log k! - k log k + k for k = `count`. It is 0 at 0, where its slope is taken as 0, and near ½ log 2πk beyond."""
+    positive = jnp.where(count > 0, count, 1)
+    remainder = log_gamma_remainder(positive) + log(positive) + math.log(2 * math.pi) / 2
+    return jnp.where(count > 0, remainder, 0)
+
+
+def _log_binomial_remainder(a: Array, b: Array) -> Array:
+    """log C(a + b, a) less its leading term, which is a + b times the entropy of the shares of a and b."""
+    return _log_factorial_remainder(a + b) - (_log_factorial_remainder(a) + _log_factorial_remainder(b))
+
+
+@lumpable
+@checked
+def fisher(x: Values, train0: Values) -> Array:
+    """-(1/n) log P, where P is the probability of the 2 × |A| table given its margins.
+
+        P = Π C(x + train0, x) / C(n + N0, n)
+
+    This is Fisher's ordering: the less likely a table, the more extreme. `p_value` with it is Fisher's two-sided exact
+    test, and Freeman and Halton's extension on more than two symbols. Tables that are equally likely are ties. The
+    rounding error in log P does not shrink to 0 as P nears 1.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        train0: Counts [..., |A|] of the training sample from class 0.
+
+    Returns:
+        The statistic [...], which is finite.
+
+    Raises:
+        ValueError: If a sample is not counts, or the alphabets differ.
+
+    Examples:
+        >>> round(math.exp(-10 * float(fisher([4, 6], [8, 2]))), 4)  # C(12, 4) C(8, 6) / C(20, 10)
+        0.075
+    """
+    # The leading terms of the log binomials, which would cancel, add up to Gutman's statistic.
+    pair = _pair(x, train0)
+    of_symbols = _log_binomial_remainder(pair.a, pair.b).sum(axis=-1)
+    of_sizes = _log_binomial_remainder(pair.a_size, pair.b_size)[..., 0]
+    return (pooling_loss(*pair) + (of_sizes - of_symbols)) / pair.a_size[..., 0]
+
+
+@lumpable
+@checked
 def gutman_difference(x: Values, train0: Values, train1: Values) -> Array:
-    """gutman(x, train0) - gutman(x, train1): the generalised likelihood ratio with both training samples."""
+    """gutman(x, train0) - gutman(x, train1): the generalised likelihood ratio with both training samples.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        train0: Counts [..., |A|] of the training sample from class 0.
+        train1: Counts [..., |A|] of the training sample from class 1.
+
+    Returns:
+        The statistic [...], which is positive where `x` is closer to `train1`.
+
+    Raises:
+        ValueError: If a sample is not counts, or the alphabets differ.
+
+    Examples:
+        >>> round(float(gutman_difference([4, 6], [8, 2], [3, 7])), 4)
+        0.1616
+    """
     return gutman(x, train0) - gutman(x, train1)
 
 
@@ -171,11 +394,28 @@ def gutman_difference(x: Values, train0: Values, train1: Values) -> Array:
 def plugin_ratio(x: Values, train0: Values, train1: Values, *, smoothing: Values = 0.0) -> Array:
     """Σ qx log(q1/q0), after adding `smoothing` to every training count (3.18, turned round).
 
-    Without smoothing, a symbol that neither training sample holds adds nothing, a symbol of x that only one
-    lacks gives an infinity, and opposite infinities give 0.
+    Without smoothing, a symbol that neither training sample holds adds nothing, a symbol of x that only one lacks gives
+    an infinity, and opposite infinities give 0.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        train0: Counts [..., |A|] of the training sample from class 0.
+        train1: Counts [..., |A|] of the training sample from class 1.
+        smoothing: What is added to each training count: one number, or one for each symbol [..., |A|].
+
+    Returns:
+        The statistic [...].
+
+    Raises:
+        ValueError: If a sample is not counts, `smoothing` is negative, or the alphabets differ.
+
+    Examples:
+        >>> round(float(plugin_ratio([4, 6], [8, 2], [3, 7])), 4)
+        0.3593
     """
     trained = _pair(train1, train0, smoothing, smoothing)
-    q0, q1 = trained.b / trained.b_size, trained.a / trained.a_size
+    q0 = trained.b / trained.b_size
+    q1 = trained.a / trained.a_size
     departure = _pair(x, train0, None, smoothing).difference()
     return _mean_log_ratio(x, trained.log_ratio(), q0, q1, trained.difference(), departure)
 
@@ -185,7 +425,21 @@ def plugin_ratio(x: Values, train0: Values, train1: Values, *, smoothing: Values
 def stein(x: Values, train0: Values, train1: Values, *, smoothing: Values = 0.0) -> Array:
     """|Σ qx log(q0/q1) - D(q0‖q1)|, the distance from the centre of the band in Stein's lemma (3.19).
 
-    It is +inf where either term is not finite. `smoothing` is added to every training count.
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        train0: Counts [..., |A|] of the training sample from class 0.
+        train1: Counts [..., |A|] of the training sample from class 1.
+        smoothing: What is added to each training count: one number, or one for each symbol [..., |A|].
+
+    Returns:
+        The statistic [...]. It is +inf where either term is not finite.
+
+    Raises:
+        ValueError: If a sample is not counts, `smoothing` is negative, or the alphabets differ.
+
+    Examples:
+        >>> round(float(stein([4, 6], [8, 2], [3, 7])), 4)
+        0.8934
     """
     ratio = _pair(train0, train1, smoothing, smoothing).log_ratio()
     sample = _pair(x, train0, None, smoothing)
@@ -195,14 +449,31 @@ def stein(x: Values, train0: Values, train1: Values, *, smoothing: Values = 0.0)
 
 @checked
 def bayes_ratio(x: Values, train0: Values, train1: Values, *, prior: Values = 1.0) -> Array:
-    """(1/n) log P(x | train1) / P(x | train0), with each law drawn from a Dirichlet of `prior` a symbol.
+    """(1/n) log P(x | train1) / P(x | train0), with each law drawn from a Dirichlet prior.
 
     Each P is Dirichlet-multinomial. For laws that do come from that prior, no rule is better on average.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        train0: Counts [..., |A|] of the training sample from class 0.
+        train1: Counts [..., |A|] of the training sample from class 1.
+        prior: The Dirichlet's parameter: one number for all symbols, or one for each [..., |A|].
+
+    Returns:
+        The statistic [...], which is finite.
+
+    Raises:
+        ValueError: If a sample is not counts, `prior` is not positive, or the alphabets differ.
+
+    Examples:
+        >>> round(float(bayes_ratio([4, 6], [8, 2], [3, 7])), 4)
+        0.1466
     """
 
     def surprise(train: Array) -> Array:
         # By Stirling's formula, the large terms of -log P are Gutman's statistic and one that the classes share.
-        pair, rest = _pair(x, train, None, prior), log_gamma_remainder
+        pair = _pair(x, train, None, prior)
+        rest = log_gamma_remainder
         sizes = rest(pair.a_size + pair.b_size) - rest(pair.b_size)
         return pooling_loss(*pair) - (rest(pair.a + pair.b) - rest(pair.b)).sum(axis=-1) + sizes[..., 0]
 
@@ -216,6 +487,21 @@ def squared_distance(x: Values, train0: Values, train1: Values) -> Array:
     """An unbiased estimate of ‖px - p0‖² - ‖px - p1‖², where px is the law of x. It suits large alphabets.
 
     Each training sample needs two or more symbols: with one, no such estimate exists and the result is NaN.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        train0: Counts [..., |A|] of the training sample from class 0.
+        train1: Counts [..., |A|] of the training sample from class 1.
+
+    Returns:
+        The statistic [...].
+
+    Raises:
+        ValueError: If a sample is not counts, or the alphabets differ.
+
+    Examples:
+        >>> round(float(squared_distance([4, 6], [8, 2], [3, 7])), 4)
+        0.3111
     """
 
     def distance(train: Array) -> Array:

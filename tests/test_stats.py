@@ -2,6 +2,8 @@
 
 import functools
 import inspect
+import itertools
+import math
 
 import chex
 import jax
@@ -35,11 +37,11 @@ def gutman(x, train0):
     return mean_log(type_of(x), type_of(x), pooled) + mean_log(exact(train0) / x.sum(), type_of(train0), pooled)
 
 
-def log_predictive(x, train):
+def log_predictive(x, train, prior=0.5):
     def log_beta(values):
         return sum(map(mp.loggamma, values)) - mp.loggamma(values.sum())
 
-    return log_beta(exact(x) + exact(train) + 0.5) - log_beta(exact(train) + 0.5)
+    return log_beta(exact(x) + exact(train) + prior) - log_beta(exact(train) + prior)
 
 
 def squared_distance(x, train0, train1):
@@ -60,8 +62,24 @@ def cressie_read(power):
     return functools.partial(jt.stats.cressie_read, power=power), formula
 
 
-def stein(x, train0, train1):
-    q0, q1 = type_of(train0, 0.5), type_of(train1, 0.5)
+def pearson(x, p0):
+    expected = exact(x).sum() * exact(p0)
+    return ((exact(x) - expected) ** 2 / expected).sum() / (2 * x.sum())
+
+
+def pearson_two_sample(x, train0):
+    table = np.array([exact(x), exact(train0)])[:, x + train0 > 0]
+    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
+    return ((table - expected) ** 2 / expected).sum() / (2 * x.sum())
+
+
+def fisher(x, train0):
+    ways = mp.fprod(map(mp.binomial, exact(x) + exact(train0), exact(x), strict=True))
+    return -mp.log(ways / mp.binomial(exact(x).sum() + exact(train0).sum(), exact(x).sum())) / x.sum()
+
+
+def stein(x, train0, train1, smoothing=0.5):
+    q0, q1 = type_of(train0, smoothing), type_of(train1, smoothing)
     return abs(mean_log(type_of(x), q0, q1) - mean_log(q0, q0, q1))
 
 
@@ -76,12 +94,15 @@ CASES = {
     "hoeffding": (jt.stats.hoeffding, lambda x, p0: mean_log(type_of(x), type_of(x), exact(p0))),
     "variation": (jt.stats.variation, lambda x, train0: abs(type_of(x) - type_of(train0)).sum() / 2),
     "gutman": (jt.stats.gutman, gutman),
+    "pearson": (jt.stats.pearson, pearson),
+    "pearson_two_sample": (jt.stats.pearson_two_sample, pearson_two_sample),
+    "fisher": (jt.stats.fisher, fisher),
     "gutman_difference": (jt.stats.gutman_difference, lambda x, train0, train1: gutman(x, train0) - gutman(x, train1)),
     "plugin_ratio": (
         functools.partial(jt.stats.plugin_ratio, smoothing=0.5),
         lambda x, train0, train1: mean_log(type_of(x), type_of(train1, 0.5), type_of(train0, 0.5)),
     ),
-    "stein": (functools.partial(jt.stats.stein, smoothing=0.5), stein),
+    "stein": (functools.partial(jt.stats.stein, smoothing=0.5), lambda x, train0, train1: stein(x, train0, train1)),
     "bayes_ratio": (
         functools.partial(jt.stats.bayes_ratio, prior=0.5),
         lambda x, train0, train1: (log_predictive(x, train1) - log_predictive(x, train0)) / x.sum(),
@@ -160,6 +181,90 @@ def test_gutman_is_the_g_statistic_of_the_table():
     table = np.array([[268, 199, 42], [807, 759, 184]])
     g = scipy_stats.chi2_contingency(table, lambda_="log-likelihood").statistic
     assert 2 * table[0].sum() * jt.stats.gutman(*table) == pytest.approx(g, rel=1e-6)
+
+
+def test_pearson_and_fisher_agree_with_scipy():
+    table = np.array([[26, 19, 4, 0], [80, 75, 18, 3]])
+    x, train0 = table
+    n = x.sum()
+    of_fit = scipy_stats.chisquare(x, n * P0).statistic
+    of_table = scipy_stats.chi2_contingency(table, correction=False).statistic
+    log_probability = scipy_stats.multivariate_hypergeom.logpmf(x, x + train0, n)
+    assert 2 * n * jt.stats.pearson(x, P0) == pytest.approx(of_fit, rel=1e-5)
+    assert 2 * n * jt.stats.pearson_two_sample(x, train0) == pytest.approx(of_table, rel=1e-5)
+    assert -n * jt.stats.fisher(x, train0) == pytest.approx(log_probability, rel=1e-5)
+
+
+@pytest.mark.parametrize("statistic", [jt.stats.pearson_two_sample, jt.stats.fisher])
+def test_the_order_of_the_symbols_and_unseen_ones_do_not_matter(statistic):
+    assert statistic([0, 6, 0, 4], [0, 2, 0, 8]) == pytest.approx(float(statistic([4, 6], [8, 2])), rel=1e-5)
+    assert statistic([0, 6, 0, 0], [0, 2, 0, 0]) == pytest.approx(0, abs=1e-6)
+
+
+def test_pearson_at_zero_and_tiny_probabilities():
+    p0 = np.array([0.5, 0.5, 1e-36, 0], np.float32)
+    value, gradients = jax.value_and_grad(jt.stats.pearson, (0, 1))(np.float32([3, 1, 0, 0]), p0)
+    assert value == pytest.approx(1 / 8)
+    chex.assert_tree_all_finite(gradients)
+    assert jt.stats.pearson([3, 0, 1, 0], p0) == pytest.approx(1e36 / 32, rel=1e-5)
+    assert jt.stats.pearson([3, 0, 0, 1], p0) == np.inf
+
+
+def tables_with(pooled, n):
+    """The first row of each table with these margins, and in how many ways it can be dealt."""
+    rows = (row for row in itertools.product(*(range(count + 1) for count in pooled)) if sum(row) == n)
+    return {row: math.prod(map(math.comb, pooled, row, strict=True)) for row in rows}
+
+
+def fisher_p_value(x, pooled):
+    return jt.p_value(jt.stats.fisher, jt.Exact(), x=x, train0=np.subtract(pooled, x)).value
+
+
+# Symmetric margins, then coincidences such as C(6, 0) C(11, 7) = C(6, 5) C(11, 2).
+@pytest.mark.parametrize(("pooled", "n"), [((9, 9), 7), ((7, 13), 10), ((6, 11), 7), ((5, 21), 8)])
+def test_fisher_gives_the_two_sided_exact_test_with_its_ties(pooled, n):
+    tables = tables_with(pooled, n)
+    assert len(set(tables.values())) < len(tables)
+    for x in tables:
+        expected = scipy_stats.fisher_exact([x, np.subtract(pooled, x)]).pvalue
+        assert fisher_p_value(x, pooled) == pytest.approx(expected, rel=1e-11)
+
+
+@pytest.mark.parametrize("table", [[[5100, 4900], [4900, 5100]], [[3, 10**7], [14, 10**7 - 11]], [[90, 2], [1, 400]]])
+def test_fisher_on_large_tables(table):
+    expected = scipy_stats.fisher_exact(table).pvalue
+    assert fisher_p_value(table[0], np.sum(table, axis=0)) == pytest.approx(expected, rel=1e-6, abs=0)
+
+
+def test_fisher_on_wider_tables_against_whole_numbers():
+    pooled = (4, 0, 6, 10)
+    tables = tables_with(pooled, 6)
+    assert len(set(tables.values())) < len(tables)
+    for x, ways in tables.items():
+        expected = sum(other for other in tables.values() if other <= ways) / math.comb(20, 6)
+        assert fisher_p_value(x, pooled) == pytest.approx(expected, rel=1e-11)
+
+
+@pytest.mark.parametrize("n", [8, 10**9])
+def test_pseudocounts_for_each_symbol(n):
+    added = np.array([0.5, 2, 0.25, 7])
+    x, train0, train1 = arguments(squared_distance, n, NEAR).values()
+    plugin = mean_log(type_of(x), type_of(train1, added), type_of(train0, added))
+    bayes = (log_predictive(x, train1, added) - log_predictive(x, train0, added)) / n
+    for found, expected in [
+        (jt.stats.plugin_ratio(x, train0, train1, smoothing=added), plugin),
+        (jt.stats.stein(x, train0, train1, smoothing=added), stein(x, train0, train1, added)),
+        (jt.stats.bayes_ratio(x, train0, train1, prior=added), bayes),
+    ]:
+        assert float(found) == pytest.approx(float(expected), rel=1e-4, abs=0)
+
+
+def test_pseudocounts_are_matched_by_label():
+    samples = [dict(zip("abcd", counts, strict=True)) for counts in ([1, 2, 3, 0], [4, 0, 1, 1], [1, 1, 5, 2])]
+    expected = jt.stats.bayes_ratio(*samples, prior=[0.5, 2, 0.25, 7])
+    prior = {"d": 7, "c": 0.25, "b": 2, "a": 0.5}
+    assert jt.stats.bayes_ratio(*samples, prior=prior) == expected
+    assert jt.stats.bayes_ratio(*samples, prior=pd.Series(prior)) == expected
 
 
 @pytest.mark.parametrize(
@@ -262,6 +367,8 @@ def test_any_array_will_do(convert):
         (lambda: jt.stats.gutman([4, -6], [1, 1]), "x holds a negative"),
         (lambda: jt.stats.plugin_ratio([4, 6], [1, 1], [1, 1], smoothing=-1), "smoothing must not be negative"),
         (lambda: jt.stats.bayes_ratio([4, 6], [1, 1], [1, 1], prior=0), "prior must be positive"),
+        (lambda: jt.stats.bayes_ratio([4, 6], [1, 1], [1, 1], prior=[1, 2, 3]), "one number, or one for each symbol"),
+        (lambda: jt.stats.stein([4, 6], [1, 1], [1, 1], smoothing=[1, -1]), "smoothing must not be negative"),
         (lambda: jt.stats.glrt([4, 6], [0.5, 0.5], alternatives=[0.2, 0.8]), r"\[m, \|A\|\]"),
         (lambda: jt.kl([np.nan, 1], [0.5, 0.5]), "p holds NaN"),
         (lambda: jt.count_symbols([0, 3], 3), "symbol 3 is outside the alphabet"),

@@ -8,20 +8,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtest.checks import MAX_SYMBOLS, as_count, as_numbers, is_traced
+from jaxtest.checks import MAX_SYMBOLS, Values, as_count, as_numbers, is_traced
 
 # Not an attribute of the function, which functools.wraps would copy to a wrapper that may not qualify.
 _LUMPABLE: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
 
 
-def count_symbols(symbols: Any, alphabet_size: int) -> Array:
-    """How often each of 0, ..., |A| - 1 occurs: integers [..., |A|] from sequences [..., n] (thesis, 2.11).
+def count_symbols(symbols: Values, alphabet_size: int) -> Array:
+    """How often each of 0, ..., |A| - 1 occurs in each sequence (thesis, 2.11).
 
-    A symbol outside the alphabet is an error. Under `jit`, where nothing can be raised, that sequence's
-    counts all come back as -1, and every statistic of them is NaN.
+    A symbol outside the alphabet is an error. Under `jit`, where nothing can be raised, that sequence's counts all come
+    back as -1, and every statistic of them is NaN.
 
-    >>> count_symbols([0, 2, 2, 1, 2], 4).tolist()
-    [1, 1, 3, 0]
+    Args:
+        symbols: Sequences [..., n] of whole numbers.
+        alphabet_size: |A|, which must be static under `jit`.
+
+    Returns:
+        Integer counts [..., |A|].
+
+    Raises:
+        ValueError: If `symbols` is not a sequence of numbers, a symbol is outside the alphabet, or `alphabet_size` is
+            not a whole number from 1 to 1,000,000.
+
+    Examples:
+        >>> count_symbols([0, 2, 2, 1, 2], 4).tolist()
+        [1, 1, 3, 0]
     """
     size = as_count("alphabet_size", alphabet_size, least=1, limit=MAX_SYMBOLS)
     traced = is_traced(symbols)
@@ -42,9 +54,22 @@ def count_symbols(symbols: Any, alphabet_size: int) -> Array:
 def lumpable[Function: Callable[..., Any]](statistic: Function) -> Function:
     """Declare that a statistic is unchanged by reordering the symbols, or by lumping those that no sample holds.
 
-    Where the alphabet is much longer than the samples, `MonteCarlo` may then pass a short form: the symbols
-    that were seen, and a few more that share the rest of `p0` and of `p1`. The cost follows n, not |A|.
-    It never does so once an array, or a `smoothing` other than 0, is bound to the statistic.
+    Where the alphabet is much longer than the samples, `MonteCarlo` may then pass a short form: the symbols that were
+    seen, and a few more that share the rest of `p0` and of `p1`. The cost follows n, not |A|. It never does so once an
+    array, or a `smoothing` other than 0, is bound to the statistic.
+
+    Args:
+        statistic: A function of counts, and perhaps of laws.
+
+    Returns:
+        The same function. The declaration is not checked, and a wrapper of the function does not inherit it.
+
+    Examples:
+        >>> @lumpable
+        ... def collisions(x):
+        ...     return (x * (x - 1) / 2).sum(axis=-1)
+        >>> float(collisions(np.array([3, 0, 0, 1]))), float(collisions(np.array([1, 3, 0])))
+        (3.0, 3.0)
     """
     _LUMPABLE.add(statistic)
     return statistic

@@ -1,15 +1,15 @@
 """Ready bases for the mismatched test: float64 arrays [d, |A|], with one function of the symbol in each row.
 
 The mismatched divergence depends only on the span of the rows and the constant, so no basis here holds a constant.
+The limits on a basis are 1,000 rows, 1e6 symbols and 1e8 entries.
 """
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import ArrayLike
 
-from jaxtest.checks import MAX_SYMBOLS, as_count, as_law
+from jaxtest.checks import MAX_SYMBOLS, Values, as_count, as_law
 from jaxtest.labels import align, alphabet_of, labelled, read, unlabelled
+
+__all__ = ["fourier", "indicators", "log_ratios", "polynomial"]
 
 MAX_FEATURES = 1000
 MAX_ENTRIES = 10**8
@@ -24,14 +24,25 @@ def check_size(rows: int, size: int) -> None:
 
 
 def polynomial(size: int, degree: int) -> np.ndarray:
-    """The polynomials in the symbol's index k = 0..size-1 of degrees 1 to `degree`, as [degree, size].
+    """The polynomials in the symbol's index k = 0..size-1 of degrees 1 to `degree`.
 
-    The rows span what k, k², ... span, but are orthonormal under the uniform law (Gram's polynomials), because
-    high powers differ by less than their rounding. A row of degree `size` or more adds nothing, and is zero.
+    The rows span what k, k², ... span, but are orthonormal under the uniform law (Gram's polynomials), because high
+    powers differ by less than their rounding. A row of degree `size` or more adds nothing, and is zero.
 
-    >>> polynomial(3, 2).round(3) + 0
-    array([[-1.225,  0.   ,  1.225],
-           [ 0.707, -1.414,  0.707]])
+    Args:
+        size: The number of symbols.
+        degree: The highest degree.
+
+    Returns:
+        The features [degree, size].
+
+    Raises:
+        ValueError: If an argument is not a positive whole number, or the basis is past the limits.
+
+    Examples:
+        >>> polynomial(3, 2).round(3) + 0
+        array([[-1.225,  0.   ,  1.225],
+               [ 0.707, -1.414,  0.707]])
     """
     size = as_count("size", size, least=1, limit=MAX_SYMBOLS)
     degree = as_count("degree", degree, least=1, limit=MAX_FEATURES)
@@ -48,11 +59,22 @@ def polynomial(size: int, degree: int) -> np.ndarray:
 
 
 def fourier(size: int, order: int) -> np.ndarray:
-    """cos(2πjk/size) and sin(2πjk/size) for j = 1..order, in that order, as [2 order, size]: for cyclic symbols.
+    """cos(2πjk/size) and sin(2πjk/size) for j = 1..order, in that order: for cyclic symbols.
 
-    >>> fourier(4, 1).round(3) + 0
-    array([[ 1.,  0., -1.,  0.],
-           [ 0.,  1.,  0., -1.]])
+    Args:
+        size: The number of symbols.
+        order: The highest frequency j.
+
+    Returns:
+        The features [2 order, size].
+
+    Raises:
+        ValueError: If an argument is not a positive whole number, or the basis is past the limits.
+
+    Examples:
+        >>> fourier(4, 1).round(3) + 0
+        array([[ 1.,  0., -1.,  0.],
+               [ 0.,  1.,  0., -1.]])
     """
     size = as_count("size", size, least=1, limit=MAX_SYMBOLS)
     order = as_count("order", order, least=1, limit=MAX_FEATURES // 2)
@@ -64,16 +86,25 @@ def fourier(size: int, order: int) -> np.ndarray:
     return np.stack([np.cos(angle), sine], axis=1).reshape(2 * order, size)
 
 
-def indicators(partition: ArrayLike) -> np.ndarray:
-    """The indicator of each cell of a partition, in the order of the sorted labels, as [cells, |A|].
+def indicators(partition: Values) -> np.ndarray:
+    """The indicator of each cell of a partition, in the order of the sorted labels.
 
-    `partition` gives each symbol the label of its cell. With this basis the mismatched test is Hoeffding's test
-    on the cells, with one degree of freedom fewer than there are cells. A dict or a Series from symbols to cells
-    gives features that are labelled by those symbols.
+    With this basis the mismatched test is Hoeffding's test on the cells, with one degree of freedom fewer than there
+    are cells. A dict or a Series from symbols to cells gives features that are labelled by those symbols.
 
-    >>> indicators(["low", "low", "high"])
-    array([[0., 0., 1.],
-           [1., 1., 0.]])
+    Args:
+        partition: The label of each symbol's cell [|A|], all numbers or all text.
+
+    Returns:
+        The features [cells, |A|]: 1 where the symbol is in the cell, and 0 elsewhere.
+
+    Raises:
+        ValueError: If `partition` is not one such label for each symbol, or the basis is past the limits.
+
+    Examples:
+        >>> indicators(["low", "low", "high"])
+        array([[0., 0., 1.],
+               [1., 1., 0.]])
     """
     partition = read("partition", partition)
     try:
@@ -88,14 +119,25 @@ def indicators(partition: ArrayLike) -> np.ndarray:
     return labelled(rows, alphabet_of(partition))
 
 
-def log_ratios(p0: ArrayLike, alternatives: ArrayLike) -> np.ndarray:
-    """log(p1/p0) for each law p1 in `alternatives` ([m, |A|], or one law), as [m, |A|].
+def log_ratios(p0: Values, alternatives: Values) -> np.ndarray:
+    """log(p1/p0) for each law p1 in `alternatives`.
 
-    With this basis the mismatched test has the best error exponent against each of them (thesis, 2.34).
-    Every alternative must have the zeros that p0 has, and no others; the ratio is set to 1 there.
+    With this basis the mismatched test has the best error exponent against each of them (thesis, 2.34). Every
+    alternative must have the zeros that p0 has, and no others; the ratio is set to 1 there.
 
-    >>> log_ratios([0.5, 0.5], [[0.25, 0.75]]).round(3)
-    array([[-0.693,  0.405]])
+    Args:
+        p0: The law [|A|] under hypothesis 0.
+        alternatives: Laws [m, |A|], or one law.
+
+    Returns:
+        The features [m, |A|], with the laws' labels if they have any.
+
+    Raises:
+        ValueError: If an input is not a law, the alphabets or the zeros differ, or the basis is past the limits.
+
+    Examples:
+        >>> log_ratios([0.5, 0.5], [[0.25, 0.75]]).round(3)
+        array([[-0.693,  0.405]])
     """
     given = align({"p0": p0, "alternatives": alternatives})
     null, laws = as_hypotheses(**given)
@@ -109,7 +151,7 @@ def log_ratios(p0: ArrayLike, alternatives: ArrayLike) -> np.ndarray:
     return labelled(ratios, alphabet_of(given["p0"]))
 
 
-def as_hypotheses(p0: Any, alternatives: Any) -> tuple[np.ndarray, np.ndarray]:
+def as_hypotheses(p0: Values, alternatives: Values) -> tuple[np.ndarray, np.ndarray]:
     """The law p0 [|A|] and its alternatives [m, |A|], which may be one law, checked and as plain float64."""
     null = unlabelled(as_law("p0", p0))
     size = len(null)

@@ -22,7 +22,7 @@ from jaxtest.results import Estimate, Result
 
 __all__ = ["COLORS", "error", "errors_by_threshold", "exponent", "log_error", "prediction", "roc", "save", "style"]
 
-# Okabe and Ito's palette, without the yellow that vanishes on white paper.
+#: Okabe and Ito's palette, without the yellow that vanishes on white paper.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _DASHES = ("-", "--", "-.", (0, (1, 1)), (0, (5, 1, 1, 1, 1, 1)))
 _MARKERS = ("o", "s", "D", "^", "P", "X")
@@ -55,12 +55,37 @@ type Series = Mapping[str, Estimate | Sequence[Estimate]]
 
 
 def style() -> AbstractContextManager[None]:
-    """A context in which new figures get jaxtest's look. Create, draw and save a figure inside it."""
+    """A context in which new figures get jaxtest's look. Create, draw and save a figure inside it.
+
+    Returns:
+        A context manager, which puts matplotlib's settings back on exit.
+
+    Examples:
+        >>> with style():
+        ...     figure = Figure()
+        >>> figure.get_size_inches().tolist()
+        [5.0, 3.6]
+    """
     return mpl.rc_context(_STYLE)
 
 
 def save(figure: Figure, path: str | Path) -> None:
-    """Writes `figure` to `path` with the suffix that it names, or else to both `path`.png and `path`.pdf."""
+    """Writes `figure` to `path` with the suffix that it names, or else to both `path`.png and `path`.pdf.
+
+    Args:
+        figure: The figure to write.
+        path: The file, with or without a suffix. Missing folders are made.
+
+    Raises:
+        OSError: If the file cannot be written.
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     save(Figure(figsize=(1, 1)), Path(folder) / "roc")
+        ...     sorted(file.name for file in Path(folder).iterdir())
+        ['roc.pdf', 'roc.png']
+    """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     named = path.suffix[1:].lower() in figure.canvas.get_supported_filetypes()
@@ -69,9 +94,21 @@ def save(figure: Figure, path: str | Path) -> None:
 
 
 def roc(ax: Axes, results: Mapping[str, Result], *, log: bool = False) -> None:
-    """Draws each result's ROC curve, detection = 1 - miss against false alarm, with its pointwise intervals as a band.
+    """Draws each result's ROC curve, detection = 1 - miss against false alarm, with pointwise intervals as a band.
 
-    With `log`, draws the miss against the false alarm on log axes instead, which shows both tails.
+    Args:
+        ax: The axes to draw on.
+        results: The results by name, as `evaluate` returns them.
+        log: Whether to draw the miss against the false alarm on log axes instead, which shows both tails.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> problem = jt.Problem([0.8, 0.2], [0.4, 0.6], n=10)
+        >>> results = jt.evaluate(problem, {"Hoeffding": jt.stats.hoeffding}, jt.Exact())
+        >>> ax = Figure().subplots()
+        >>> roc(ax, results)
+        >>> ax.get_legend_handles_labels()[1]
+        ['Hoeffding']
     """
     for index, (name, result) in enumerate(results.items()):
         false_alarm, miss = result.curve.false_alarm, result.curve.miss
@@ -95,11 +132,27 @@ def roc(ax: Axes, results: Mapping[str, Result], *, log: bool = False) -> None:
 
 
 def error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$", ylabel: str = "miss") -> None:
-    """Draws error probabilities against `sizes` (n, N or |A|, shape [m]) on a log axis, with intervals as bands.
+    """Draws error probabilities against `sizes` on a log axis, with intervals as bands.
 
-    Each series is an Estimate of shape [m], or m scalar ones. An error that was never seen is drawn as a hollow
-    triangle at the top of its interval, and one whose value is NaN as one at the bottom.
-    For errors under 1e-300 use `log_error`.
+    An error that was never seen is drawn as a hollow triangle at the top of its interval, and one whose value is NaN as
+    one at the bottom. For errors under 1e-300 use `log_error`.
+
+    Args:
+        ax: The axes to draw on.
+        sizes: The x coordinates [m]: n, N or |A|.
+        errors: The series by name. Each is an `Estimate` of shape [m], or m scalar ones.
+        xlabel: The label of the x axis.
+        ylabel: The label of the y axis.
+
+    Raises:
+        ValueError: If a series does not have an entry for each size.
+
+    Examples:
+        >>> miss = Estimate.from_values([0.1, 0.01], low=[0.09, 0.008], high=[0.11, 0.012])
+        >>> ax = Figure().subplots()
+        >>> error(ax, [10, 20], {"Hoeffding": miss})
+        >>> ax.get_yscale()
+        'log'
     """
     for index, (name, series) in enumerate(errors.items()):
         _draw_series(ax, index, name, sizes, np.exp(_logs(series)), zero=0.0)
@@ -109,7 +162,25 @@ def error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$", yl
 
 
 def log_error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$", ylabel: str = "miss") -> None:
-    """Like `error`, but drawn from `log_value`, so it is right at 1e-1000. The y coordinate is log10 of the error."""
+    """Like `error`, but drawn from `log_value`, so it is right at 1e-1000. The y coordinate is log10 of the error.
+
+    Args:
+        ax: The axes to draw on.
+        sizes: The x coordinates [m]: n, N or |A|.
+        errors: The series by name. Each is an `Estimate` of shape [m], or m scalar ones.
+        xlabel: The label of the x axis.
+        ylabel: The label of the y axis.
+
+    Raises:
+        ValueError: If a series does not have an entry for each size.
+
+    Examples:
+        >>> miss = Estimate.from_logs(np.log(10) * np.array([-500, -1000]))
+        >>> ax = Figure().subplots()
+        >>> log_error(ax, [5000, 10000], {"Hoeffding": miss})
+        >>> ax.lines[0].get_ydata().round().tolist()
+        [-500.0, -1000.0]
+    """
     for index, (name, series) in enumerate(errors.items()):
         _draw_series(ax, index, name, sizes, _logs(series) / np.log(10), zero=-np.inf)
     ax.yaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
@@ -118,7 +189,21 @@ def log_error(ax: Axes, sizes: ArrayLike, errors: Series, *, xlabel: str = "$n$"
 
 
 def errors_by_threshold(ax: Axes, result: Result) -> None:
-    """Draws both errors of `result` against the threshold on a log axis, with intervals as bands."""
+    """Draws both errors of `result` against the threshold on a log axis, with intervals as bands.
+
+    Args:
+        ax: The axes to draw on.
+        result: The result of one statistic.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> problem = jt.Problem([0.8, 0.2], [0.4, 0.6], n=10)
+        >>> results = jt.evaluate(problem, {"Hoeffding": jt.stats.hoeffding}, jt.Exact())
+        >>> ax = Figure().subplots()
+        >>> errors_by_threshold(ax, results["Hoeffding"])
+        >>> ax.get_legend_handles_labels()[1]
+        ['false alarm', 'miss']
+    """
     thresholds, *errors = result.curve
     for index, (name, estimate) in enumerate(zip(("false alarm", "miss"), errors, strict=True)):
         finite = np.flatnonzero(np.isfinite(thresholds) & (estimate.value > 0))
@@ -130,12 +215,47 @@ def errors_by_threshold(ax: Axes, result: Result) -> None:
 
 
 def prediction(ax: Axes, x: ArrayLike, y: ArrayLike, label: str = "theory", *, color: str = "0.25") -> None:
-    """Overlays what theory predicts, `y` against `x` (both [m]), as a dotted line. `label` may hold mathtext."""
+    """Overlays what theory predicts, `y` against `x`, as a dotted line.
+
+    Args:
+        ax: The axes to draw on.
+        x: The x coordinates [m].
+        y: The predictions [m].
+        label: The line's name in the legend, which may hold mathtext.
+        color: The line's colour.
+
+    Raises:
+        ValueError: If `x` and `y` differ in length.
+
+    Examples:
+        >>> ax = Figure().subplots()
+        >>> prediction(ax, [10, 20], [0.1, 0.01])
+        >>> ax.get_legend_handles_labels()[1]
+        ['theory']
+    """
     ax.plot(x, y, label=label, color=color, linestyle=":", zorder=3)
 
 
 def exponent(ax: Axes, n: ArrayLike, exponents: ArrayLike, label: str = "theory", *, color: str = "0.25") -> None:
-    """Overlays the error exp(-n E) on a plot by `error` or `log_error`. E is one exponent, or one for each n."""
+    """Overlays the error exp(-n E) on a plot by `error` or `log_error`.
+
+    Args:
+        ax: The axes to draw on.
+        n: The sample sizes [m].
+        exponents: E, in nats: one exponent, or one for each n.
+        label: The line's name in the legend, which may hold mathtext.
+        color: The line's colour.
+
+    Raises:
+        ValueError: If `n` and `exponents` do not broadcast.
+
+    Examples:
+        >>> ax = Figure().subplots()
+        >>> ax.set_yscale("log")
+        >>> exponent(ax, [10, 20], 0.1)
+        >>> ax.lines[0].get_ydata().round(4).tolist()
+        [0.3679, 0.1353]
+    """
     logs = -np.asarray(n, float) * np.asarray(exponents, float)
     prediction(ax, n, np.exp(logs) if ax.get_yscale() == "log" else logs / np.log(10), label, color=color)
 

@@ -32,19 +32,33 @@ def count_labels(
 ) -> LabelCounts:
     """Count each sample's labels on one shared alphabet (the types of the thesis's 2.11, times n).
 
-    A sample is a one-dimensional sequence of hashable labels: a list, a string, an array, or a column of pandas,
-    polars or Arrow. The counts carry their labels, and other functions match them by those.
+    A sample is a one-dimensional sequence of hashable labels: a list, a string, an array, or a column of pandas, polars
+    or Arrow. The counts carry their labels, and other functions match them by those.
 
-    By default the alphabet is the declared categories of any categorical columns in their order, then the
-    other labels seen, sorted if they can be. Pass `alphabet` to fix the order, as a law p0 needs, or to keep
-    labels that were not seen; a label outside it is an error.
+    By default the alphabet is the declared categories of any categorical columns in their order, then the other labels
+    seen, sorted if they can be. Pass `alphabet` to fix the order, as a law p0 needs, or to keep labels that were not
+    seen; a label outside it is an error.
 
     Missing values (None, NaN, NaT, pandas.NA, nulls, masked entries) are an error unless `missing` is "drop", or
     "count", which makes them one more symbol, None, placed last unless `alphabet` holds it.
 
-    >>> alphabet, (x, train0) = count_labels(["no", "yes", "no"], ["yes", "maybe"])
-    >>> alphabet, x.tolist(), train0.tolist()
-    (('maybe', 'no', 'yes'), [0, 2, 1], [1, 0, 1])
+    Args:
+        *samples: One or more sequences of labels.
+        alphabet: The labels in order, or None to take them from the samples.
+        missing: What to do with missing values: "error", "drop" or "count".
+
+    Returns:
+        The pair `(alphabet, counts)`: a tuple of the labels, and int64 counts [samples, |A|] in its order.
+
+    Raises:
+        ValueError: If a sample is empty or is not a sequence of labels, a label is outside `alphabet` or repeated in
+            it, a label occurs both as text and as a number, there are over 1,000,000 labels, or a value is missing and
+            `missing` is "error".
+
+    Examples:
+        >>> alphabet, (x, train0) = count_labels(["no", "yes", "no"], ["yes", "maybe"])
+        >>> alphabet, x.tolist(), train0.tolist()
+        (('maybe', 'no', 'yes'), [0, 2, 1], [1, 0, 1])
     """
     _check_call(samples, missing)
     columns, categories = zip(*map(read_observations, samples), strict=True)
@@ -65,16 +79,29 @@ def count_labels(
 def count_cells(*samples: ArrayLike, partition: int | ArrayLike, missing: Missing = "error") -> CellCounts:
     """Count each sample's real values in the cells of one partition of the line (thesis, end of section 3.2.2).
 
-    `partition` is the increasing edges between cells. A value on an edge belongs to the cell above it, and the
-    outer cells are unbounded, so k edges make k + 1 cells and no value is left out. Or it is a number of cells,
-    which are then cut at quantiles of the pooled samples; tied values stay together, which can leave fewer.
-    Pooled quantiles favour no sample, so a p-value conditional on the pooled counts stays valid.
+    `partition` is the increasing edges between cells. A value on an edge belongs to the cell above it, and the outer
+    cells are unbounded, so k edges make k + 1 cells and no value is left out. Or it is a number of cells, which are
+    then cut at quantiles of the pooled samples; tied values stay together, which can leave fewer. Pooled quantiles
+    favour no sample, so a p-value conditional on the pooled counts stays valid.
 
     Missing values are as in `count_labels`; with "count" they form one more cell, the last.
 
-    >>> edges, (x, train0) = count_cells([0.1, 2.5, 7.0], [-3.0, 1.0, 1.5], partition=[0, 2])
-    >>> x.tolist(), train0.tolist()
-    ([0, 1, 2], [1, 2, 0])
+    Args:
+        *samples: One or more sequences of real numbers.
+        partition: The edges between cells, or the number of cells.
+        missing: What to do with missing values: "error", "drop" or "count".
+
+    Returns:
+        The pair `(edges, counts)`: the edges between cells, and int64 counts [samples, cells] from the lowest cell up.
+
+    Raises:
+        ValueError: If a sample is empty or is not a sequence of real numbers, the edges do not increase, there are over
+            1,000,000 cells, or a value is missing and `missing` is "error".
+
+    Examples:
+        >>> edges, (x, train0) = count_cells([0.1, 2.5, 7.0], [-3.0, 1.0, 1.5], partition=[0, 2])
+        >>> x.tolist(), train0.tolist()
+        ([0, 1, 2], [1, 2, 0])
     """
     _check_call(samples, missing)
     columns = [read_observations(sample)[0] for sample in samples]

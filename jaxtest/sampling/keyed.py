@@ -95,15 +95,29 @@ def _sampler(law: bytes, n: int, draws: int) -> Sampler:
 
 
 def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -> Array:
-    """The counts of n independent symbols from the law p: int32 [*shape, |A|].
+    """The counts of n independent symbols from the law p.
 
-    `p` [..., |A|] and `n` [...] broadcast with `shape`. The draw is Multinomial(n, p) to within 1e-10 |A| in total
-    variation, for n up to 1e9, without float64 enabled. It is fastest when p and n are concrete and single.
-    Traced values cannot raise an error, so those that are no law or no size give counts of -1.
-    A labelled `p` gives a NumPy array with its labels, except under a transformation such as `jit`.
+    The draw is Multinomial(n, p) to within 1e-10 |A| in total variation, for n up to 1e9, without float64 enabled. It
+    is fastest when p and n are concrete and single. Traced values cannot raise an error, so those that are no law or no
+    size give counts of -1. A labelled `p` gives a NumPy array with its labels, except under a transformation such as
+    `jit`.
 
-    >>> sample_counts(jax.random.key(0), [0.5, 0.3, 0.2], 10**9, (2,)).sum(axis=-1).tolist()
-    [1000000000, 1000000000]
+    Args:
+        key: A JAX random key.
+        p: The law [..., |A|]. Its leading axes broadcast with `shape`.
+        n: The sample size [...], which broadcasts with `shape`.
+        shape: The shape of the batch of draws.
+
+    Returns:
+        Counts in int32, of shape `[*shape, |A|]` after broadcasting.
+
+    Raises:
+        ValueError: If `key` is a plain number, a concrete `p` is not a law, a concrete `n` is not a whole number from 0
+            to 1e9, or the shapes do not broadcast.
+
+    Examples:
+        >>> sample_counts(jax.random.key(0), [0.5, 0.3, 0.2], 10**9, (2,)).sum(axis=-1).tolist()
+        [1000000000, 1000000000]
     """
     if isinstance(key, int | np.integer):
         raise ValueError(f"key must be a JAX key, such as jax.random.key({key}), not a plain number")

@@ -1,7 +1,8 @@
 """What theory predicts, in NumPy float64, to lay beside measured errors.
 
 It shares no formula with the engine, so agreement between the two is a check on both. Logs are
-natural, thresholds and exponents are per test sample, and `ratio` is n_train / n.
+natural, thresholds and exponents are per test sample, and `ratio` is n_train / n. Arguments whose
+shapes are given as [...] and [..., |A|] broadcast over those leading axes.
 """
 
 from jaxtest.theory.bounds import (

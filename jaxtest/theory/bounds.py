@@ -15,20 +15,45 @@ _NODES = np.arange(-40, 10, _STEP)
 
 
 class ErrorBounds(NamedTuple):
-    """Upper bounds on both errors."""
+    """Upper bounds on both errors.
+
+    Attributes:
+        false_alarm: The bound [...] on the false alarm.
+        miss: The bound [...] on the miss.
+
+    Examples:
+        >>> bounds = variation_bounds(0.15, 0.3, n=5000, n_train=5000, alphabet_size=2)
+        >>> print(f"{bounds.false_alarm:.2g}")
+        9.3e-18
+    """
 
     false_alarm: Floats
     miss: Floats
 
 
 def finite_sample_threshold(false_alarm: ArrayLike, n: ArrayLike, alphabet_size: ArrayLike) -> Floats:
-    """A threshold at which Hoeffding's test has at most this false alarm, whatever p0 is. All broadcast.
+    """A threshold at which Hoeffding's test has at most this false alarm, whatever p0 is.
 
-    It inverts Guo and Richardson's bound (arXiv:2003.08614) for k symbols: P(nD ≥ t) ≤ min over λ in [0, 1] of
-    e^(-λt) G(λ), with G(λ) = Σ_{j=0..n} n! / (n^j (n-j)!) C(j+k-2, j) λ^j.
+    It inverts Guo and Richardson's bound (arXiv:2003.08614) for k symbols:
 
-    >>> print(finite_sample_threshold(0.05, n=2029, alphabet_size=436).round(5))
-    0.23716
+        P(nD ≥ t) ≤ min over λ in [0, 1] of e^(-λt) G(λ),
+
+    with G(λ) = Σ_{j=0..n} n! / (n^j (n-j)!) C(j+k-2, j) λ^j.
+
+    Args:
+        false_alarm: The false alarm [...], strictly between 0 and 1.
+        n: The size [...] of the test sample, at least 1.
+        alphabet_size: |A| [...], a whole number from 1 up.
+
+    Returns:
+        The threshold [...] for `stats.hoeffding`.
+
+    Raises:
+        ValueError: If an argument is NaN or outside its range.
+
+    Examples:
+        >>> print(finite_sample_threshold(0.05, n=2029, alphabet_size=436).round(5))
+        0.23716
     """
     return _threshold(false_alarm, alphabet_size, sizes("n", n))
 
@@ -36,13 +61,26 @@ def finite_sample_threshold(false_alarm: ArrayLike, n: ArrayLike, alphabet_size:
 def gutman_finite_sample_threshold(
     false_alarm: ArrayLike, n: ArrayLike, n_train: ArrayLike, alphabet_size: ArrayLike
 ) -> Floats:
-    """A threshold at which Gutman's rule has at most this false alarm, whatever p0 is. All broadcast.
+    """A threshold at which Gutman's rule has at most this false alarm, whatever p0 is.
 
     n times the statistic is at most n D(q_x‖p0) + N D(q_train0‖p0), a sum of independent terms, so the bound of
-    `finite_sample_threshold` holds with the product of their two G. `n_train` is N, the size of `train0`.
+    `finite_sample_threshold` holds with the product of their two G.
 
-    >>> print(gutman_finite_sample_threshold(0.05, n=50, n_train=50, alphabet_size=5).round(4))
-    0.3208
+    Args:
+        false_alarm: The false alarm [...], strictly between 0 and 1.
+        n: The size [...] of the test sample, at least 1.
+        n_train: N [...], the size of `train0`, at least 1.
+        alphabet_size: |A| [...], a whole number from 1 up.
+
+    Returns:
+        The threshold [...] for `stats.gutman`.
+
+    Raises:
+        ValueError: If an argument is NaN or outside its range.
+
+    Examples:
+        >>> print(gutman_finite_sample_threshold(0.05, n=50, n_train=50, alphabet_size=5).round(4))
+        0.3208
     """
     return _threshold(false_alarm, alphabet_size, sizes("n", n), sizes("n_train", n_train))
 
@@ -89,11 +127,24 @@ def gutman_false_alarm_bound(
 ) -> Floats:
     """Lemma 3.1 at finite sizes: Gutman's false alarm is at most ((n + 1)(N + 1))^|A| e^(-n threshold), and 1.
 
-    `n_train` is N, the size of `train0`; all broadcast. The thesis leaves the factor out of its rule (3.14) as
-    an unstated ρ. `gutman_finite_sample_threshold` is much tighter.
+    The thesis leaves the factor out of its rule (3.14) as an unstated ρ. `gutman_finite_sample_threshold` is much
+    tighter.
 
-    >>> print(f"{gutman_false_alarm_bound(0.1, n=400, n_train=400, alphabet_size=2):.2g}")
-    1.1e-07
+    Args:
+        threshold: The threshold [...] on the statistic.
+        n: The size [...] of the test sample, at least 1.
+        n_train: N [...], the size of `train0`, at least 1.
+        alphabet_size: |A| [...], a whole number from 1 up.
+
+    Returns:
+        The bound [...] on the false alarm of `stats.gutman`.
+
+    Raises:
+        ValueError: If an argument is NaN or outside its range.
+
+    Examples:
+        >>> print(f"{gutman_false_alarm_bound(0.1, n=400, n_train=400, alphabet_size=2):.2g}")
+        1.1e-07
     """
     n = sizes("n", n)
     log_types = wholes("alphabet_size", alphabet_size) * (np.log1p(n) + np.log1p(sizes("n_train", n_train)))
@@ -105,13 +156,26 @@ def variation_bounds(
 ) -> ErrorBounds:
     """Theorem 3.2, corrected: bounds on the errors of `variation`, for every p1 at least `distance` from p0.
 
-    Each is C(N + |A|, |A|) e^(-2Ns²) + C(n + |A|, |A|) e^(-2n(g - s)²), and at most 1. The gap g is the threshold
-    for the false alarm, and distance - threshold for the miss. Any s in [0, g] is valid (the thesis's r1 is 2s²);
-    the one used makes the two terms equal, which is within a factor 2 of the best. `distance` is in total
-    variation and `n_train` is N, the size of `train0`. All broadcast.
+    Each is C(N + |A|, |A|) e^(-2Ns²) + C(n + |A|, |A|) e^(-2n(g - s)²), and at most 1. The gap g is the threshold for
+    the false alarm, and distance - threshold for the miss. Any s in [0, g] is valid (the thesis's r1 is 2s²); the one
+    used makes the two terms equal, which is within a factor 2 of the best.
 
-    >>> print(f"{variation_bounds(0.15, 0.3, n=5000, n_train=5000, alphabet_size=2).miss:.2g}")
-    9.3e-18
+    Args:
+        threshold: The threshold [...] on the statistic.
+        distance: The least total variation [...] between p0 and p1, from 0 to 1.
+        n: The size [...] of the test sample, at least 1.
+        n_train: N [...], the size of `train0`, at least 1.
+        alphabet_size: |A| [...], a whole number from 1 up.
+
+    Returns:
+        The `ErrorBounds` on the false alarm and the miss.
+
+    Raises:
+        ValueError: If an argument is NaN or outside its range.
+
+    Examples:
+        >>> print(f"{variation_bounds(0.15, 0.3, n=5000, n_train=5000, alphabet_size=2).miss:.2g}")
+        9.3e-18
     """
     threshold = reals("threshold", threshold)
     distance = numbers("distance", distance, "between 0 and 1", lambda v: (v >= 0) & (v <= 1))

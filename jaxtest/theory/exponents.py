@@ -13,10 +13,19 @@ _LOG_RANGE = 700.0  # the exponential of anything within this fits in a float64
 def stein_exponent(p0: ArrayLike, p1: ArrayLike) -> Floats:
     """D(p0‖p1), the best miss exponent at any fixed false alarm (Stein's lemma; thesis, Theorem 3.5).
 
-    Laws are `[..., |A|]` and broadcast.
+    Args:
+        p0: The law [..., |A|] under hypothesis 0.
+        p1: The law [..., |A|] under hypothesis 1.
 
-    >>> print(stein_exponent([0.8, 0.2], [0.4, 0.6]).round(4))
-    0.3348
+    Returns:
+        The exponent [...], which is infinite if `p0` has a symbol that `p1` lacks.
+
+    Raises:
+        ValueError: If `p0` or `p1` is not a law, or their alphabets differ.
+
+    Examples:
+        >>> print(stein_exponent([0.8, 0.2], [0.4, 0.6]).round(4))
+        0.3348
     """
     return by_rows(kl, log_pair(p0, p1), [])
 
@@ -24,11 +33,23 @@ def stein_exponent(p0: ArrayLike, p1: ArrayLike) -> Floats:
 def hoeffding_exponent(p0: ArrayLike, p1: ArrayLike, threshold: ArrayLike) -> Floats:
     """The miss exponent of Hoeffding's test: min D(q‖p1) over D(q‖p0) ≤ threshold (thesis, 2.13 and 2.14).
 
-    No test whose false-alarm exponent is `threshold` does better. The value is D(p0‖p1) at 0, is 0 from
-    D(p1‖p0) up, and is infinite where no sample from p1 can be missed. Laws are `[..., |A|]`; all broadcast.
+    No test whose false-alarm exponent is `threshold` does better. The value is D(p0‖p1) at 0, is 0 from D(p1‖p0) up,
+    and is infinite where no sample from p1 can be missed.
 
-    >>> hoeffding_exponent([0.8, 0.2], [0.4, 0.6], [0.0, 0.1, 0.5]).round(4)
-    array([0.3348, 0.085 , 0.    ])
+    Args:
+        p0: The law [..., |A|] under hypothesis 0.
+        p1: The law [..., |A|] under hypothesis 1.
+        threshold: The threshold [...] on the statistic.
+
+    Returns:
+        The exponent [...].
+
+    Raises:
+        ValueError: If `p0` or `p1` is not a law, their alphabets differ, or a number is NaN or outside its range.
+
+    Examples:
+        >>> hoeffding_exponent([0.8, 0.2], [0.4, 0.6], [0.0, 0.1, 0.5]).round(4)
+        array([0.3348, 0.085 , 0.    ])
     """
     return by_rows(_hoeffding_exponent, log_pair(p0, p1), [reals("threshold", threshold)])
 
@@ -53,11 +74,21 @@ def _along_tilt(log0: Floats, log1: Floats, threshold: Floats) -> Floats:
 def chernoff_information(p0: ArrayLike, p1: ArrayLike) -> Floats:
     """The best exponent that both errors can share: max over s in [0, 1] of -log Σ p0^(1-s) p1^s.
 
-    This is Chernoff's bound for the likelihood ratio test. Laws are `[..., |A|]` and broadcast; disjoint
-    supports give infinity.
+    This is Chernoff's bound for the likelihood ratio test.
 
-    >>> print(chernoff_information([0.8, 0.2], [0.2, 0.8]).round(4))
-    0.2231
+    Args:
+        p0: The law [..., |A|] under hypothesis 0.
+        p1: The law [..., |A|] under hypothesis 1.
+
+    Returns:
+        The exponent [...]. Disjoint supports give infinity.
+
+    Raises:
+        ValueError: If `p0` or `p1` is not a law, or their alphabets differ.
+
+    Examples:
+        >>> print(chernoff_information([0.8, 0.2], [0.2, 0.8]).round(4))
+        0.2231
     """
     return by_rows(_chernoff_information, log_pair(p0, p1), [])
 
@@ -79,13 +110,24 @@ def _chernoff_information(log0: Floats, log1: Floats) -> Floats:
 def worst_case_exponent(p0: ArrayLike, distance: ArrayLike, threshold: ArrayLike) -> Floats:
     """The least `hoeffding_exponent` over every p1 with D(p1‖p0) ≥ distance (thesis, Theorem 2.3).
 
-    At a minimum p1/p0 takes two values, which leaves a problem on two symbols: a set of mass θ and the rest.
-    Its exponent grows with θ (checked numerically), so the worst p1 moves mass onto p0's rarest symbol. The
-    value falls to 0 with that symbol's probability, which is Theorem 2.4. It is infinite if no law is that
-    far from p0. `p0` is `[..., |A|]`; all broadcast.
+    At a minimum p1/p0 takes two values, which leaves a problem on two symbols: a set of mass θ and the rest. Its
+    exponent grows with θ (checked numerically), so the worst p1 moves mass onto p0's rarest symbol. The value falls to
+    0 with that symbol's probability, which is Theorem 2.4. It is infinite if no law is that far from p0.
 
-    >>> print(worst_case_exponent([0.5, 0.3, 0.2], distance=0.5, threshold=0.1).round(4))
-    0.1473
+    Args:
+        p0: The law [..., |A|] under hypothesis 0.
+        distance: The least D(p1‖p0) [...], positive and finite.
+        threshold: The threshold [...] on the statistic.
+
+    Returns:
+        The exponent [...].
+
+    Raises:
+        ValueError: If `p0` is not a law, or a number is NaN or outside its range.
+
+    Examples:
+        >>> print(worst_case_exponent([0.5, 0.3, 0.2], distance=0.5, threshold=0.1).round(4))
+        0.1473
     """
     rarest = log_laws("p0", p0).min(-1, keepdims=True)
     return by_rows(_worst_case_exponent, [rarest], [positives("distance", distance), reals("threshold", threshold)])
@@ -109,12 +151,24 @@ def _worst_case_exponent(rarest: Floats, distance: Floats, threshold: Floats) ->
 def gutman_exponent(p0: ArrayLike, p1: ArrayLike, ratio: ArrayLike, threshold: ArrayLike) -> Floats:
     """The miss exponent of Gutman's rule at n_train = ratio * n (the rule of the thesis's Theorem 3.4).
 
-    It is min K D(a‖p0) + D(b‖p1) over `jensen_shannon(a, b, K)` ≤ threshold, with K the ratio. At 0 that is
-    the Rényi divergence of order K / (1 + K) of p0 from p1, and from `jensen_shannon(p0, p1, K)` up it is 0.
-    Laws are `[..., |A|]`; all broadcast.
+    It is min K D(a‖p0) + D(b‖p1) over `jensen_shannon(a, b, K)` ≤ threshold, with K the ratio. At 0 that is the Rényi
+    divergence of order K / (1 + K) of p0 from p1, and from `jensen_shannon(p0, p1, K)` up it is 0.
 
-    >>> gutman_exponent([0.8, 0.2], [0.4, 0.6], ratio=[1, 10], threshold=0.0).round(4)
-    array([0.184 , 0.3107])
+    Args:
+        p0: The law [..., |A|] under hypothesis 0.
+        p1: The law [..., |A|] under hypothesis 1.
+        ratio: K = n_train / n [...], positive and finite.
+        threshold: The threshold [...] on the statistic.
+
+    Returns:
+        The exponent [...].
+
+    Raises:
+        ValueError: If `p0` or `p1` is not a law, their alphabets differ, or a number is NaN or outside its range.
+
+    Examples:
+        >>> gutman_exponent([0.8, 0.2], [0.4, 0.6], ratio=[1, 10], threshold=0.0).round(4)
+        array([0.184 , 0.3107])
     """
     scalars = [np.log(positives("ratio", ratio)), reals("threshold", threshold)]
     return by_rows(_gutman_exponent, log_pair(p0, p1), scalars)
@@ -159,11 +213,23 @@ def _likeliest_pair(log0: Floats, log1: Floats, log_k: Floats, u: Floats) -> tup
 def min_training_ratio(p0: ArrayLike, p1: ArrayLike, threshold: ArrayLike) -> Floats:
     """K*, the ratio n_train / n above which the miss of Gutman's rule vanishes (thesis, after Theorem 3.4).
 
-    It solves `jensen_shannon(p0, p1, K)` = threshold, and is infinite from D(p1‖p0) up, where no amount of
-    training will do. Laws are `[..., |A|]`; all broadcast.
+    It solves `jensen_shannon(p0, p1, K)` = threshold, and is infinite from D(p1‖p0) up, where no amount of training
+    will do.
 
-    >>> min_training_ratio([0.8, 0.2], [0.4, 0.6], [0.1, 0.4]).round(3)
-    array([0.419,   inf])
+    Args:
+        p0: The law [..., |A|] under hypothesis 0.
+        p1: The law [..., |A|] under hypothesis 1.
+        threshold: The threshold [...] on the statistic.
+
+    Returns:
+        The ratio [...], which is 0 for a threshold of 0 or less.
+
+    Raises:
+        ValueError: If `p0` or `p1` is not a law, their alphabets differ, or a number is NaN or outside its range.
+
+    Examples:
+        >>> min_training_ratio([0.8, 0.2], [0.4, 0.6], [0.1, 0.4]).round(3)
+        array([0.419,   inf])
     """
     return by_rows(_min_training_ratio, log_pair(p0, p1), [reals("threshold", threshold)])
 

@@ -14,8 +14,8 @@ from scipy.special import logsumexp, rel_entr
 from jaxtest import Status, features, fit_mismatched, laws, stats
 from jaxtest.mismatched import newton
 from jaxtest.mismatched.basis import basis_of
-from jaxtest.mismatched.family import Family
-from jaxtest.mismatched.hasty import fit_hastily
+from jaxtest.mismatched.exponential_family import ExponentialFamily
+from jaxtest.mismatched.float32 import fit_in_float32
 
 SIZE, ROWS, LANES = 8, 7, 330
 POWERS = np.arange(SIZE, dtype=float) ** np.arange(1, ROWS + 1)[:, None]
@@ -74,9 +74,9 @@ def test_value_and_r_match_a_high_precision_root(p0, d):
 @jax.jit
 def fit_in_haste(q, p0, rows):
     form = basis_of(p0, rows)
-    shared = Family.of(form)
-    r, value, status = fit_hastily(shared, shared.white @ q.T, 128)
-    return value, (form.white[:, : len(rows)].T @ r).T / form.scale, status
+    shared = ExponentialFamily.of(form)
+    r, value, status = fit_in_float32(shared, shared.whitened @ q.T, 128)
+    return value, (form.whitened[:, : len(rows)].T @ r).T / form.scale, status
 
 
 @pytest.mark.parametrize("p0", [*NULLS.values(), ZEROS], ids=[*NULLS, "zeros"])

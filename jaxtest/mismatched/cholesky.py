@@ -1,7 +1,6 @@
 """Solving with each lane's covariance matrix, by Cholesky's method."""
 
 import itertools
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,11 +10,14 @@ from jax.scipy.linalg import cho_solve
 MOST_UNROLLED = 12  # features; past it, the elimination takes too long to compile
 LEAST_PIVOT = {"float64": 1e-7, "float32": 1e-3}  # of the second moment; under it, too few digits are left
 
+# Up to MOST_UNROLLED features, the upper factor's entries [lanes] by (row, column). Past it, the lower [lanes, d, d].
+type Factor = dict[tuple[int, int], Array] | Array
 
-def factorise(mean: Array, second: Array) -> Any:
+
+def factorise(mean: Array, second: Array) -> Factor:
     """The factor, from the means [d, lanes] and a triangle of second moments. It is NaN where a pivot is too small."""
     d = len(mean)
-    pair = np.zeros((d, d), int)
+    pair = np.zeros((d, d), int)  # the row of `second` that belongs to each pair of features
     pair[np.triu_indices(d)] = np.arange(len(second))
     floor = [LEAST_PIVOT[mean.dtype.name] * (1 + second[pair[k, k]]) for k in range(d)]
     if d > MOST_UNROLLED:
@@ -31,10 +33,11 @@ def factorise(mean: Array, second: Array) -> Any:
     return upper
 
 
-def solve(factor: Any, vector: Array) -> Array:
-    """The inverse covariance times `vector` [d, lanes]."""
-    d, x = len(vector), list(vector)
-    if d > MOST_UNROLLED:
+def solve(factor: Factor, vector: Array) -> Array:
+    """The inverse covariance times `vector` [d, lanes], by forward and then back substitution."""
+    d = len(vector)
+    x = list(vector)
+    if not isinstance(factor, dict):
         return cho_solve((factor, True), vector.T[..., None])[..., 0].T
     for k in range(d):
         x[k] = (x[k] - sum(factor[i, k] * x[i] for i in range(k))) / factor[k, k]

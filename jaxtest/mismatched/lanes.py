@@ -6,17 +6,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+lazy import optax
 
 from jaxtest.fusion import lookup
+from jaxtest.mismatched.newton import Optimizer
 from jaxtest.mismatched.status import Status
+
+LANES_PER_STRAGGLER = 3  # in the first pass, a tile may leave one lane in this many unfinished
 
 
 class Fits(NamedTuple):
     """Where each fit stands."""
 
-    params: Array  # [..., lanes]
-    value: Array  # [lanes]
-    status: Array  # [lanes]
+    params: Array  # [..., lanes]: the maximiser, or for an unfinished fit the point to go on from
+    value: Array  # [lanes]: the divergence as far as it is known; NaN if the fit has failed
+    status: Array  # [lanes]: a `Status`, which is NOT_CONVERGED until the fit has finished
 
     @classmethod
     def starting_at(cls, params: Array) -> Fits:
@@ -25,63 +29,73 @@ class Fits(NamedTuple):
         return cls(params, jnp.zeros(lanes), jnp.full(lanes, Status.NOT_CONVERGED, jnp.int32))
 
 
-class Survey(NamedTuple):
+class Evaluation(NamedTuple):
     """What the loss looks like around the present parameters."""
 
-    verdict: Fits  # the result if the fit were to stop here
-    gradient: Array
-    extra: dict[str, Any]  # further arguments for the optimiser's update
+    result: Fits  # the result if the fit were to stop here
+    gradient: Array  # of the loss, in the shape of the parameters
+    extra_args: dict[str, Any]  # keywords for the optimiser's update
 
 
-def descend(optimizer: Any, survey: Callable[[Array], Survey], params: Array, steps: int, leave: Array) -> Fits:
-    """Step until all but `leave` lanes have finished or failed, or `steps` times. Finished lanes are frozen."""
+class _Descent(NamedTuple):
+    """The state of `descend`."""
+
+    steps: Array  # taken so far
+    fits: Fits
+    optimizer_state: optax.OptState
+
+
+def descend(
+    optimizer: Optimizer, evaluate: Callable[[Array], Evaluation], params: Array, most_steps: int, stragglers: Array
+) -> Fits:
+    """Step until at most `stragglers` lanes are still active, or `most_steps` times. Finished lanes are frozen."""
 
     def is_active(fits: Fits) -> Array:
         return (fits.status == Status.NOT_CONVERGED) & ~jnp.isnan(fits.value)
 
-    def unfinished(carry: tuple[Array, Fits, Any]) -> Array:
-        count, fits, _ = carry
-        return (count < steps) & (is_active(fits).sum() > leave)
+    def unfinished(descent: _Descent) -> Array:
+        return (descent.steps < most_steps) & (is_active(descent.fits).sum() > stragglers)
 
-    def step(carry: tuple[Array, Fits, Any]) -> tuple[Array, Fits, Any]:
-        count, fits, state = carry
-        verdict, gradient, extra = survey(fits.params)
-        updates, state = optimizer.update(gradient, state, fits.params, **extra)
-        params = jnp.where(verdict.status == Status.NOT_CONVERGED, fits.params + updates, verdict.params)
-        fits = jax.tree.map(
-            lambda new, old: jnp.where(is_active(fits), new, old), verdict._replace(params=params), fits
-        )
-        return count + 1, fits, state
+    def step(descent: _Descent) -> _Descent:
+        steps, fits, state = descent
+        result, gradient, extra_args = evaluate(fits.params)
+        updates, state = optimizer.update(gradient, state, fits.params, **extra_args)
+        params = jnp.where(result.status == Status.NOT_CONVERGED, fits.params + updates, result.params)
+        stepped = result._replace(params=params)
+        kept = jax.tree.map(lambda new, old: jnp.where(is_active(fits), new, old), stepped, fits)
+        return _Descent(steps + 1, kept, state)
 
-    return lax.while_loop(unfinished, step, (jnp.int32(0), Fits.starting_at(params), optimizer.init(params)))[1]
+    start = _Descent(jnp.int32(0), Fits.starting_at(params), optimizer.init(params))
+    return lax.while_loop(unfinished, step, start).fits
 
 
-def in_tiles(fits: Fits, eligible: Array, width: int, work: Callable[[Array, Fits, Array], Fits]) -> Fits:
-    """Run `work(lanes, fits, leave)` on the eligible lanes that have not converged, `width` of them at a time.
+def in_tiles(fits: Fits, eligible: Array, width: int, fit_tile: Callable[[Array, Fits, Array], Fits]) -> Fits:
+    """Run `fit_tile(lanes, fits, stragglers)` on the eligible lanes that have not converged, `width` at a time.
 
-    A first sweep lets each tile leave its slowest third unfinished. A second packs those into tiles of their own,
-    so that a slow fit holds up only other slow fits.
+    A first pass lets each tile leave its slowest lanes, the stragglers, unfinished. A second packs those into tiles
+    of their own, so that a slow fit holds up only other slow fits.
     """
 
-    def sweep(number: Array, fits: Fits) -> Fits:
+    def one_pass(number: Array, fits: Fits) -> Fits:
         pending = eligible & (fits.status == Status.NOT_CONVERGED)
         count = pending.sum(dtype=jnp.int32)
-        leave = jnp.where((number == 0) & (count > width), width // 3, 0)
+        stragglers = jnp.where((number == 0) & (count > width), width // LANES_PER_STRAGGLER, 0)
 
         def run() -> Fits:
             queue, place = _queue(pending, count)
 
             def tile(index: Array, packed: Fits) -> Fits:
                 first = jnp.minimum(index * width, len(pending) - width)
+                # A tile that runs past the end of the queue is filled with copies of the last lane.
                 chosen = take(queue, jnp.minimum(first + jnp.arange(width, dtype=jnp.int32), count - 1))
-                return with_tile(packed, work(chosen, fits, leave), first)
+                return with_tile(packed, fit_tile(chosen, fits, stragglers), first)
 
             packed = lax.fori_loop(jnp.int32(0), (count + width - 1) // width, tile, jax.tree.map(jnp.zeros_like, fits))
             return jax.tree.map(lambda new, old: jnp.where(pending, take(new, place), old), packed, fits)
 
         return lax.cond(count > 0, run, lambda: fits)
 
-    return lax.fori_loop(0, 2, sweep, fits)
+    return lax.fori_loop(0, 2, one_pass, fits)
 
 
 def with_tile(fits: Fits, tile: Fits, first: Array) -> Fits:
@@ -102,7 +116,8 @@ def _queue(pending: Array, count: Array) -> tuple[Array, Array]:
 
     def pack() -> tuple[Array, Array]:
         place = jnp.maximum(jnp.cumsum(pending, dtype=jnp.int32) - 1, 0)
-        return jnp.zeros_like(lanes).at[jnp.where(pending, place, len(lanes))].set(lanes, mode="drop"), place
+        queue = jnp.zeros_like(lanes).at[jnp.where(pending, place, len(lanes))].set(lanes, mode="drop")
+        return queue, place
 
     return lax.cond(count == len(lanes), lambda: (lanes, lanes), pack)
 

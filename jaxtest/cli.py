@@ -9,14 +9,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import metadata, resources
 from pathlib import Path
-from typing import Annotated, Any
+from types import FrameType
+from typing import Annotated
 
 import typer
 
 lazy from jaxtest.sweep import cache, cluster, commands
 lazy from jaxtest.sweep.store import Store
 
-FAILED, BAD_INPUT = 1, 2
+# Exit statuses.
+FAILED = 1
+BAD_INPUT = 2
+SIGNALLED = 128  # plus the signal's number, as in a shell
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -128,6 +132,7 @@ def _exit(message: str, code: int) -> typer.Exit:
 
 @contextmanager
 def _tidy_errors() -> Iterator[None]:
+    """Turns the errors that a user can expect into one line and an exit status."""
     try:
         yield
     except ValueError as error:
@@ -138,14 +143,14 @@ def _tidy_errors() -> Iterator[None]:
         cause = f"{error.filename}: {error.strerror}" if error.filename else error
         raise _exit(f"{cause}. Finished work is kept.", FAILED) from None
     except _Signalled as stop:
-        raise _exit("stopped. Finished work is kept, and the same command resumes.", 128 + stop.args[0]) from None
+        raise _exit("stopped. Finished work is kept, and the same command resumes.", SIGNALLED + stop.args[0]) from None
 
 
 class _Signalled(KeyboardInterrupt):
     """Ctrl-C, or a scheduler's SIGTERM."""
 
 
-def _stop(number: int, _: Any) -> None:
+def _stop(number: int, _: FrameType | None) -> None:
     signal.signal(number, signal.SIG_DFL)  # a second one ends the process at once, which is safe too
     raise _Signalled(number)
 

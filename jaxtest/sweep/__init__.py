@@ -1,7 +1,18 @@
-"""Sweeps: grids of problems whose results are kept in a folder. See docs/sweeps.md."""
+"""Sweeps: grids of problems whose results are kept in a folder. See docs/sweeps.md.
+
+`commands` holds what the command line and `run` do, in four steps:
+
+1. Read: `spec` describes the sweep file, with `grid` and `families` for its parts and `parsing` for its messages.
+2. Plan: `plan` checks the sweep and gives each cell its problem, seed and identity. `rules` finds the statistics,
+   and `imports` runs the user's files. `forecast` estimates the time.
+3. Run: `runner` shares the cells among the threads of `worker` or among `subprocesses`; `cluster` shares them among
+   Slurm tasks. `store` keeps each cell in a file that `archive` writes, and `cache` keeps compiled code.
+4. Report: `report` turns the `summary` of the cells into a CSV file, `figures` and a `page`, with the text from
+   `overview`. `outputs` puts those in the folder. `results` gives the cells to Python callers.
+"""
 
 from jaxtest.sweep.commands import CellsFailed, run
 from jaxtest.sweep.grid import Cell
-from jaxtest.sweep.stored import SweepResults, load
+from jaxtest.sweep.results import SweepResults, load
 
 __all__ = ["Cell", "CellsFailed", "SweepResults", "load", "run"]

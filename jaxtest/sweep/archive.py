@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 
 TEMPORARY = ".jaxtest-*.tmp"
-_SEAL_LENGTH = 8
+_CHECKSUM_LENGTH = 8  # a CRC-32 in hexadecimal
 
 
 class Damaged(ValueError):
@@ -44,15 +44,16 @@ def save(path: Path, arrays: Mapping[str, Any]) -> None:
     """
     buffer = io.BytesIO()
     np.savez(buffer, **arrays)
-    body = buffer.getvalue()[:-2] + _SEAL_LENGTH.to_bytes(2, "little")  # a zip file ends with its comment's length
+    # A zip file without a comment ends with the comment's length, in two bytes.
+    body = buffer.getvalue()[:-2] + _CHECKSUM_LENGTH.to_bytes(2, "little")
     with replacing(path) as file:
-        file.write(body + _seal(path, body))
+        file.write(body + _checksum(path, body))
 
 
 def checked_bytes(path: Path) -> bytes:
     """The contents of a file that `save` wrote. Raises Damaged if they have changed since."""
     data = path.read_bytes()
-    if data[-_SEAL_LENGTH:] != _seal(path, memoryview(data)[:-_SEAL_LENGTH]):
+    if data[-_CHECKSUM_LENGTH:] != _checksum(path, memoryview(data)[:-_CHECKSUM_LENGTH]):
         raise Damaged(f"{path} is damaged")
     return data
 
@@ -62,5 +63,5 @@ def load(path: Path) -> Mapping[str, np.ndarray]:
     return np.load(io.BytesIO(checked_bytes(path)), allow_pickle=False)
 
 
-def _seal(path: Path, body: bytes | memoryview) -> bytes:
+def _checksum(path: Path, body: bytes | memoryview) -> bytes:
     return b"%08x" % zlib.crc32(body, zlib.crc32(path.name.encode()))

@@ -2,6 +2,7 @@
 
 import os
 import platform
+import stat
 import warnings
 from pathlib import Path
 
@@ -35,6 +36,6 @@ def private_folder() -> Path | None:
         state = root.stat()
     except OSError, RuntimeError:
         return None
-    if os.name == "posix" and (state.st_uid != os.getuid() or state.st_mode & 0o022):
+    if os.name == "posix" and (state.st_uid != os.getuid() or state.st_mode & (stat.S_IWGRP | stat.S_IWOTH)):
         return None
     return root / platform.node()  # a cluster's nodes share a home folder, but not always an instruction set

@@ -1,5 +1,6 @@
 """Runs a sweep as a Slurm job array through submitit, one shard a task."""
 
+import math
 import re
 import shutil
 from collections.abc import Mapping
@@ -13,6 +14,9 @@ lazy import submitit
 from jaxtest.engine import devices
 from jaxtest.sweep import cache, commands, plan
 
+# Slurm warns a task this long before its time limit, so that it can save: a quarter of the limit, up to 90 seconds.
+_WARNING_SECONDS_PER_MINUTE = 15
+_LONGEST_WARNING_SECONDS = 90
 _TIME = re.compile(
     r"(?:(?P<days>\d+)-(?=\d+:\d\d:))?(?:(?P<hours>\d+):(?=\d\d:))?(?P<minutes>\d+)(?::(?P<seconds>\d\d))?"
 )
@@ -22,29 +26,32 @@ _TIME = re.compile(
 class Task:
     """One shard of a sweep, as submitit runs it on a node."""
 
-    order: plan.Order
-    shard: tuple[int, int]
-    has_gpus: bool
+    portable: plan.PortablePlan
+    shard: tuple[int, int]  # its index, and the number of shards
+    has_gpus: bool  # whether the job asked for any
 
     def __call__(self) -> None:
         if self.has_gpus and devices.on_cpu():
             raise RuntimeError("this job was given GPUs, but JAX sees none: install jaxtest with its `cuda` extra")
         cache.keep_compiled_code()
-        checked, store = self.order.open()
+        checked, store = self.portable.open()
         failures = commands.work(checked, store, self.shard)
         if all(store.path(cell).exists() or store.failure_path(cell).exists() for cell in store.cells):
             commands.write_outputs(store, figures=True)
         commands.raise_for(failures)
 
-    def checkpoint(self) -> Any:
+    def checkpoint(self) -> submitit.helpers.DelayedSubmission:
         """What submitit requeues at the time limit. It then exits, upon which the cells save their tallies."""
         return submitit.helpers.DelayedSubmission(self)
 
 
 def minutes(time: str) -> int:
     """A time limit in one of Slurm's forms, MINUTES, MM:SS, HH:MM:SS or D-HH:MM:SS, rounded up to minutes."""
-    parts = {name: int(part) for name, part in match.groupdict("0").items()} if (match := _TIME.fullmatch(time)) else {}
-    total = parts and 60 * (24 * parts["days"] + parts["hours"]) + parts["minutes"] + -(-parts["seconds"] // 60)
+    total = 0
+    if match := _TIME.fullmatch(time):
+        parts = {name: int(part) for name, part in match.groupdict("0").items()}
+        hours = 24 * parts["days"] + parts["hours"]
+        total = 60 * hours + parts["minutes"] + math.ceil(parts["seconds"] / 60)
     if not total:
         raise ValueError(f"--time must be a positive number of minutes, HH:MM:SS or D-HH:MM:SS, not {time!r}")
     return total
@@ -59,11 +66,11 @@ def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbat
     checked, store = commands.check(file, out.absolute())
     _check_slurm_is_at_hand()
     store.begin(commands.say)
-    done = set(store.census(store.cells).done)
+    done = set(store.check_cells(store.cells).done)
     count = min(shards, len(store.cells))
     lacking = [index for index in range(count) if not done.issuperset(store.cells[index::count])]
-    order = plan.Order(checked.sweep, checked.home, store.folder, store.manifest)
-    tasks = [Task(order, (index, count), "gpus_per_node" in options) for index in lacking]
+    portable = plan.PortablePlan(checked.sweep, checked.home, store.folder, store.manifest)
+    tasks = [Task(portable, (index, count), "gpus_per_node" in options) for index in lacking]
     if not tasks:
         commands.say("Every cell is done, so there is nothing to submit.")
         return commands.write_outputs(store, figures=True)
@@ -72,7 +79,7 @@ def submit(file: Path, out: Path, *, shards: int, requeues: int, time: str, sbat
         job_name="jaxtest",
         time=limit,
         cpus_per_task=options.pop("cpus_per_task"),
-        signal_delay_s=min(90, 15 * limit),
+        signal_delay_s=min(_LONGEST_WARNING_SECONDS, _WARNING_SECONDS_PER_MINUTE * limit),
         stderr_to_stdout=True,
         additional_parameters={"requeue" if requeues else "no-requeue": True, **options},
     )

@@ -13,14 +13,33 @@ from jaxtest.engine import devices
 from jaxtest.sweep import forecast, overview, plan, report, runner
 from jaxtest.sweep.grid import Cell
 from jaxtest.sweep.plan import Plan, Source
+from jaxtest.sweep.results import SweepResults
 from jaxtest.sweep.store import OUTDATED, Store
-from jaxtest.sweep.stored import SweepResults
 
-_MOST_LISTED = 10
+_MOST_LISTED = 10  # lines about single cells, such as the damaged ones
+_KEY_COLUMNS = 5  # of the overview, before those of the levels: |A|, n, N, the statistic and its AUC
 
 
 class CellsFailed(RuntimeError):
-    """Some cells of a sweep failed. All the others are stored and reported."""
+    """Some cells of a sweep failed. All the others are stored and reported.
+
+    The message counts the failures and gives the reason for the first. `jaxtest status` lists more of them, and
+    another run tries them again.
+
+    Examples:
+        >>> import tempfile
+        >>> from jaxtest import sweep
+        >>> tables = {
+        ...     "grid": {"n": 4},
+        ...     "laws": {"p0": [0.5, 0.5], "p1": [0.1, 0.9]},
+        ...     "method": "exact",
+        ...     "statistics": {"undefined": lambda x: x[0] * float("nan")},
+        ... }
+        >>> with tempfile.TemporaryDirectory() as folder:  # doctest: +ELLIPSIS
+        ...     sweep.run(tables, folder, figures=False)
+        Traceback (most recent call last):
+        jaxtest.sweep.commands.CellsFailed: 1 cell failed, and the others are stored. At |A|=2, n=4, ...
+    """
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -38,10 +57,39 @@ def _warn(text: str) -> None:
 
 
 def run(sweep: Source, out: str | Path, *, figures: bool = True) -> SweepResults:
-    """Does what `jaxtest run` does, and returns the results.
+    """Runs the cells that the folder lacks and reports on all of them, as `jaxtest run` does.
 
-    `sweep` is the path of a sweep file, or its tables as a dict, in which a statistic may be a function.
-    Raises ValueError for a bad sweep before any work, and CellsFailed at the end if some cells failed.
+    It prints its progress and a short table, and writes summary.csv and report.html.
+
+    Args:
+        sweep: The path of a sweep file, or its tables as a dict, in which a statistic may be a function.
+        out: The folder for the results. It is made if need be.
+        figures: Whether to draw the figures too.
+
+    Returns:
+        The results of every cell.
+
+    Raises:
+        ValueError: Before any work, if the sweep is invalid or `out` cannot hold it. The message names the cause.
+        CellsFailed: At the end, if some cells failed.
+        OSError: If the folder cannot be written to. Finished cells are kept.
+
+    Examples:
+        >>> import tempfile
+        >>> from jaxtest import sweep
+        >>> tables = {
+        ...     "false_alarm": 0.2,
+        ...     "grid": {"n": 4},
+        ...     "laws": {"p0": [0.5, 0.5], "p1": [0.1, 0.9]},
+        ...     "method": "exact",
+        ...     "statistics": {"hoeffding": {}},
+        ... }
+        >>> folder = tempfile.TemporaryDirectory()
+        >>> results = sweep.run(tables, folder.name, figures=False)  # doctest: +ELLIPSIS
+        1 cell: 0 done, 1 to run...
+        >>> print(f"{results[2, 4, 0, 0, 0]['hoeffding'].at_false_alarm(0.2).miss.value:.4f}")
+        0.3438
+        >>> folder.cleanup()
     """
     checked, store = check(sweep, Path(out))
     run_shard(checked, store, figures=figures)
@@ -64,7 +112,7 @@ def run_shard(checked: Plan, store: Store, shard: tuple[int, int] = (0, 1), *, f
 
 def work(checked: Plan, store: Store, shard: tuple[int, int]) -> dict[Cell, str]:
     """Does the cells of a shard that are missing or damaged, and returns why any of them failed."""
-    todo = _lacking(store, shard, mend=True)
+    todo = _lacking(store, shard, set_aside=True)
     if not todo:
         return {}
     say(f"Running on {devices.describe()}.")
@@ -83,25 +131,27 @@ def raise_for(failures: dict[Cell, str]) -> None:
 
 def dry_run(checked: Plan, store: Store, shard: tuple[int, int]) -> None:
     """Says how many cells there are to do and roughly how long they take, writing nothing."""
-    if todo := _lacking(store, shard, mend=False):
+    if todo := _lacking(store, shard, set_aside=False):
         fixed = forecast.without_width(checked)
         time = ("about " if fixed is checked else "at most about ") + _duration(forecast.seconds(fixed, todo))
         say(f"Estimated time on {devices.describe()}: {time}, figures aside.")
 
 
 def _duration(seconds: float) -> str:
+    """A time to two significant digits, in the largest unit of which it has at least two."""
     units = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
     unit = max((unit for unit in units if seconds >= 2 * units[unit]), key=units.__getitem__, default="seconds")
     return f"{float(f'{seconds / units[unit]:.2g}'):,.12g} {unit}"
 
 
-def _lacking(store: Store, shard: tuple[int, int], *, mend: bool) -> list[Cell]:
+def _lacking(store: Store, shard: tuple[int, int], *, set_aside: bool) -> list[Cell]:
+    """The shard's damaged and missing cells. Says how many there are, and may set the damaged files aside."""
     index, count = shard
     cells = store.cells[index::count]
-    done, missing, damaged = store.census(cells)
+    done, missing, damaged = store.check_cells(cells)
     for cell in damaged:
         _warn(f"{store.path(cell)} is damaged, so its cell is to be done again.")
-        if mend:
+        if set_aside:
             store.set_aside(cell)
     whose = f"Shard {index}/{count} has {len(cells):,} of " if count > 1 else ""
     say(f"{whose}{_cells(len(store.cells))}: {len(done):,} done, {len(cells) - len(done):,} to run.")
@@ -111,7 +161,7 @@ def _lacking(store: Store, shard: tuple[int, int], *, mend: bool) -> list[Cell]:
 def write_outputs(store: Store, *, figures: bool, again: bool = False) -> None:
     """Writes summary.csv, the figures and report.html, and prints the short table."""
     _warn_if_outdated(store)
-    done, missing, damaged = store.census(store.cells)
+    done, missing, damaged = store.check_cells(store.cells)
     _list([f"{store.path(cell)} is damaged, and is left out." for cell in damaged])
     rows = report.write(store, done, _warn, figures=figures, again=again)
     if missing and all(store.path(cell).exists() for cell in missing):
@@ -131,13 +181,18 @@ def _warn_if_outdated(store: Store) -> None:
 def _print_table(store: Store, rows: list[list[str]]) -> None:
     """Shows the miss at the last level alone, so that the table fits a terminal."""
     *names, last = overview.header(store.manifest)
-    caption = overview.bands(store.manifest) + ("; report.html has more rows" * (len(rows) > report.SHORT_TABLE_ROWS))
+    caption = overview.bands(store.manifest)
+    if len(rows) > report.SHORT_TABLE_ROWS:
+        caption += "; report.html has more rows"
     if any(row[-1].startswith(overview.AT_LEAST) for row in rows):
         caption += f"; {overview.UNRESOLVED}"
-    columns = [Column(name, justify="left" if name == "statistic" else "right", overflow="fold") for name in names[:5]]
+    columns = [
+        Column(name, justify="left" if name == "statistic" else "right", overflow="fold")
+        for name in names[:_KEY_COLUMNS]
+    ]
     table = Table(*columns, last, caption=caption, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for row in rows[: report.SHORT_TABLE_ROWS]:
-        table.add_row(*row[:5], row[-1])
+        table.add_row(*row[:_KEY_COLUMNS], row[-1])
     _console().print(table)
 
 
@@ -145,8 +200,9 @@ def status(folder: Path) -> None:
     """Says what is done in a folder."""
     store = Store.open(folder)
     _warn_if_outdated(store)
-    done, missing, damaged = store.census(store.cells)
-    tallied, failed = store.stems("unfinished/*.tally"), store.stems("unfinished/*.txt")
+    done, missing, damaged = store.check_cells(store.cells)
+    tallied = store.stems("unfinished/*.tally")
+    failed = store.stems("unfinished/*.txt")
     failures = [cell for cell in missing if store.name(cell) in failed]
     begun = sum(store.name(cell) in tallied for cell in missing)
     say(f"{len(done):,} of {_cells(len(store.cells))} done, {len(missing) + len(damaged):,} to run.")

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, SerializeAsAny, model_validator
 from jaxtest import features, laws
 from jaxtest.checks import MAX_SYMBOLS, as_law
 from jaxtest.labels import rounding_of
-from jaxtest.sweep.tables import Models, Real, Table, choose, listed, number, spell_keys, whole
+from jaxtest.sweep.parsing import Models, Real, Table, as_list, choose, number, spell_keys, whole_number
 
 
 class Law(Table):
@@ -84,7 +84,7 @@ def _law(value: Any) -> Table:
 
 
 def _numbers(values: Any) -> list[float]:
-    return [float(number(value)) for value in listed(values)]
+    return [float(number(value)) for value in as_list(values)]
 
 
 def _probabilities(values: list[float]) -> np.ndarray:
@@ -103,7 +103,7 @@ def _written_out(probabilities: np.ndarray) -> Listed:
 
 
 def _rows(value: Any) -> list[Any]:
-    values = listed(value)
+    values = as_list(value)
     return [values] if isinstance(values[0], int | float) else values
 
 
@@ -127,14 +127,14 @@ class Basis(Table):
 
 
 class Polynomial(Basis):
-    degree: Annotated[int, whole(1, MAX_SYMBOLS)]
+    degree: Annotated[int, whole_number(1, MAX_SYMBOLS)]
 
     def build(self, p0: np.ndarray, seed: Sequence[int]) -> np.ndarray:
         return features.polynomial(len(p0), self.degree)
 
 
 class Fourier(Basis):
-    order: Annotated[int, whole(1, MAX_SYMBOLS)]
+    order: Annotated[int, whole_number(1, MAX_SYMBOLS)]
 
     def build(self, p0: np.ndarray, seed: Sequence[int]) -> np.ndarray:
         return features.fourier(len(p0), self.order)

@@ -17,8 +17,27 @@ from jaxtest.sweep.grid import Cell, describe, sizes_at
 from jaxtest.sweep.store import Manifest, Store
 from jaxtest.sweep.summary import Summary
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_LEVELS, _MOST_TICKS = 3, 4, 3, 6
-_LONGEST_TITLE = 31
+_MOST_ROWS = 3  # of panels in a figure
+_MOST_COLUMNS = 4
+_MOST_LEVELS = 3  # that get figures
+_MOST_TICKS = 6
+_FEW_TICKS = 4  # on a linear axis, or where sizes reach _WIDE_LABEL
+_WIDE_LABEL = 1000
+_LEAST_LOG_RATIO = 4  # of the largest size to the smallest, for a logarithmic axis
+_LONGEST_TITLE = 31  # characters on one line
+_TINY_LOG_ERROR = -10
+
+# Sizes in inches.
+_PANEL_WIDTH = 2.5
+_PANEL_HEIGHT = 2.15
+_MARGIN_WIDTH = 0.5
+_MARGIN_HEIGHT = 1.1
+_LEAST_WIDTH = 4.6
+_LEAST_HEIGHT = 3.8
+_LEGEND_HANDLE_WIDTH = 0.75
+_CHARACTER_WIDTH = 0.075
+
+_SIZE_AXIS, _N_AXIS, _TRAINING_AXIS = range(3)  # of the grid
 _AXIS_NAMES = ("alphabet_size", "n", "n_train")
 _AXIS_SYMBOLS = ("|A|", "n", "N")
 
@@ -35,26 +54,28 @@ def draw(store: Store, summary: Summary) -> Iterator[Drawing]:
     """The figures of the finished cells, one at a time. Use them inside `plot.style()`."""
     manifest = store.manifest
     misses = summary.typical_log_miss()
-    for size in _spread(sorted({cell.alphabet_size for cell in summary.cells}), _MOST_COLUMNS):
-        yield from _roc_curves(store, set(summary.cells), size, log=_is_deep(manifest, misses))
-    for level in _spread(range(len(manifest.levels)), _MOST_LEVELS):
-        for axis in (1, 2, 0):
+    for size in _evenly_spaced(sorted({cell.alphabet_size for cell in summary.cells}), _MOST_COLUMNS):
+        yield from _roc_curves(store, set(summary.cells), size, log=_has_tiny_errors(manifest, misses))
+    for level in _evenly_spaced(range(len(manifest.levels)), _MOST_LEVELS):
+        for axis in (_N_AXIS, _TRAINING_AXIS, _SIZE_AXIS):
             if misses.shape[1 + axis] > 1:
                 yield from _misses_along(summary, misses[..., level], axis, manifest.levels[level])
 
 
-def _is_deep(manifest: Manifest, log_misses: np.ndarray) -> bool:
+def _has_tiny_errors(manifest: Manifest, log_misses: np.ndarray) -> bool:
     """Whether the sweep is about errors so small that only their logs tell them apart."""
-    return manifest.method != "monte_carlo" and bool(np.any((log_misses < -10) & np.isfinite(log_misses)))
+    return manifest.method != "monte_carlo" and bool(np.any((log_misses < _TINY_LOG_ERROR) & np.isfinite(log_misses)))
 
 
-def _spread[T](values: Sequence[T], most: int) -> list[T]:
+def _evenly_spaced[T](values: Sequence[T], most: int) -> list[T]:
     """At most `most` of the values, evenly spaced from the first to the last."""
     return [values[round(index)] for index in np.linspace(0, len(values) - 1, min(most, len(values)))]
 
 
 def _panels(rows: int, columns: int, *, share_x: bool, share_y: bool) -> tuple[Figure, np.ndarray]:
-    figure = Figure(figsize=(max(4.6, 2.5 * columns + 0.5), max(3.8, 2.15 * rows + 1.1)))
+    width = max(_LEAST_WIDTH, _PANEL_WIDTH * columns + _MARGIN_WIDTH)
+    height = max(_LEAST_HEIGHT, _PANEL_HEIGHT * rows + _MARGIN_HEIGHT)
+    figure = Figure(figsize=(width, height))
     return figure, figure.subplots(rows, columns, squeeze=False, sharex=share_x, sharey=share_y and "row")
 
 
@@ -62,17 +83,20 @@ def _finish(figure: Figure, axes: np.ndarray) -> None:
     """Keeps the axis labels along the outer edges alone, and adds one legend."""
     drawn = next(ax for ax in axes.flat if ax.lines)
     handles, labels = drawn.get_legend_handles_labels()
-    xlabel, ylabel = drawn.get_xlabel(), drawn.get_ylabel()
+    xlabel = drawn.get_xlabel()
+    ylabel = drawn.get_ylabel()
     for (row, column), ax in np.ndenumerate(axes):
         ax.set(xlabel=xlabel if row == len(axes) - 1 else "", ylabel=ylabel if column == 0 else "")
-    fit = int(figure.get_figwidth() / (0.75 + 0.075 * max(map(len, labels))))
-    legend_rows = math.ceil(len(labels) / max(1, fit))
+    entry_width = _LEGEND_HANDLE_WIDTH + _CHARACTER_WIDTH * max(map(len, labels))
+    entries_per_row = max(1, int(figure.get_figwidth() / entry_width))
+    legend_rows = math.ceil(len(labels) / entries_per_row)
     figure.legend(handles, labels, loc="outside upper center", ncols=math.ceil(len(labels) / legend_rows))
 
 
 def _roc_curves(store: Store, finished: set[Cell], size: int, *, log: bool) -> Iterator[Drawing]:
     manifest = store.manifest
-    lengths, trainings = _spread(sorted(manifest.grid.n), _MOST_COLUMNS), _spread(manifest.grid.n_train, _MOST_ROWS)
+    lengths = _evenly_spaced(sorted(manifest.grid.n), _MOST_COLUMNS)
+    trainings = _evenly_spaced(manifest.grid.n_train, _MOST_ROWS)
     cells = [Cell(size, n, *sizes_at(training, n), 0) for training in trainings for n in lengths]
     if finished.isdisjoint(cells):
         return
@@ -96,25 +120,29 @@ def _title(ax: Axes, values: dict[str, object]) -> None:
 
 def _misses_along(summary: Summary, misses: np.ndarray, axis: int, level: float) -> Iterator[Drawing]:
     """Draws `misses` [3, alphabet_size, n, n_train, statistic] along one axis, with a panel for the other two."""
-    manifest, grid = summary.manifest, summary.manifest.grid
+    manifest = summary.manifest
+    grid = manifest.grid
     values = (grid.alphabet_size, grid.n, [describe(training) for training in grid.n_train])
     down, across = sorted((other for other in range(3) if other != axis), key=lambda other: len(values[other]))
-    rows, columns = _spread(range(len(values[down])), _MOST_ROWS), _spread(range(len(values[across])), _MOST_COLUMNS)
+    rows = _evenly_spaced(range(len(values[down])), _MOST_ROWS)
+    columns = _evenly_spaced(range(len(values[across])), _MOST_COLUMNS)
     misses = np.moveaxis(misses, (1 + down, 1 + across), (0, 1))
     if np.isnan(misses[np.ix_(rows, columns)]).all():
         return
-    deep = _is_deep(manifest, misses)
-    figure, axes = _panels(len(rows), len(columns), share_x=axis != 2, share_y=not deep)
+    tiny = _has_tiny_errors(manifest, misses)
+    figure, axes = _panels(len(rows), len(columns), share_x=axis != _TRAINING_AXIS, share_y=not tiny)
     for ax, (row, column) in zip(axes.flat, itertools.product(rows, columns), strict=True):
         place = dict(sorted({down: row, across: column}.items()))
         _title(ax, {_AXIS_SYMBOLS[other]: values[other][index] for other, index in place.items()})
-        sizes, xlabel = _training_axis(summary, grid.n[place[1]]) if axis == 2 else _plain_axis(values[axis], axis)
+        if axis == _TRAINING_AXIS:
+            sizes, xlabel = _training_axis(summary, grid.n[place[_N_AXIS]])
+        else:
+            sizes, xlabel = _plain_axis(values[axis], axis)
         logs = misses[row, column]
         series = {label: Estimate.from_logs(*logs[..., index]) for index, label in enumerate(manifest.labels)}
-        (plot.log_error if deep else plot.error)(
-            ax, sizes, series, xlabel=xlabel, ylabel=overview.miss_at(manifest, level)
-        )
-        _tick(ax, sizes, linear=deep and axis == 1)
+        plot_errors = plot.log_error if tiny else plot.error
+        plot_errors(ax, sizes, series, xlabel=xlabel, ylabel=overview.miss_at(manifest, level))
+        _tick(ax, sizes, linear=tiny and axis == _N_AXIS)
     _finish(figure, axes)
     caption = (
         f"The {overview.miss_at(manifest, level)} against {_AXIS_SYMBOLS[axis]}: {overview.bands(manifest)}. "
@@ -143,11 +171,11 @@ def _training_axis(summary: Summary, n: int) -> tuple[np.ndarray, str]:
 
 def _tick(ax: Axes, sizes: np.ndarray, *, linear: bool) -> None:
     """Ticks the x axis at sizes of the grid. It stays linear where an error exponent is to be read as a slope."""
-    if linear or not 0 < 4 * sizes.min() <= sizes.max():
-        ax.locator_params("x", integer=True, nbins=4)
+    if linear or not 0 < _LEAST_LOG_RATIO * sizes.min() <= sizes.max():
+        ax.locator_params("x", integer=True, nbins=_FEW_TICKS)
         return
     logs = np.log(sizes)
-    targets = np.linspace(logs.min(), logs.max(), _MOST_TICKS if sizes.max() < 1000 else 4)
+    targets = np.linspace(logs.min(), logs.max(), _MOST_TICKS if sizes.max() < _WIDE_LABEL else _FEW_TICKS)
     ticks = np.unique(sizes[np.abs(logs - targets[:, None]).argmin(axis=1)])
     ax.set_xscale("log")
     ax.set_xticks(ticks, [f"{tick:.4g}".replace("e+0", "e") for tick in ticks])

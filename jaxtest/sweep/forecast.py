@@ -16,7 +16,7 @@ from jaxtest.sweep.rules import blamed_on
 from jaxtest.sweep.spec import MonteCarlo
 
 _SAMPLED_CELLS = 6
-_PROBE_SECONDS = 0.4
+_TIMED_SECONDS = 0.4  # how long each is watched, from its first progress
 
 
 class _Enough(Exception):
@@ -33,8 +33,8 @@ def seconds(plan: Plan, cells: Sequence[Cell]) -> float:
     for stratum in strata:
         cell = by_size[stratum[len(stratum) // 2]]
         with blamed_on(f"the cell {cell}"):
-            cold, _ = _probe(plan, cell, clock)
-            warm, whole = _probe(plan, cell, clock)
+            cold, _ = _time_start(plan, cell, clock)
+            warm, whole = _time_start(plan, cell, clock)
         total += max(cold - warm, 0.0) + len(stratum) * whole
     return total
 
@@ -48,20 +48,24 @@ def without_width(plan: Plan) -> Plan:
     return replace(plan, sweep=plan.sweep.model_copy(update={"method": fixed}))
 
 
-def _probe(plan: Plan, cell: Cell, clock: Callable[[], float]) -> tuple[float, float]:
+def _time_start(plan: Plan, cell: Cell, clock: Callable[[], float]) -> tuple[float, float]:
     """The seconds until the cell first reports progress, and until it would finish at the pace seen after that."""
     choice.kept_tables.cache_clear()  # most cells build some
     start = clock()
-    marks: list[tuple[float, float]] = []
+    marks: list[tuple[float, float]] = []  # the seconds since the start, and the fraction done by then
 
     def progress(fraction: float) -> None:
         if fraction > 0:
             marks.append((clock() - start, fraction))
-            if marks[-1][0] - marks[0][0] >= _PROBE_SECONDS and fraction < 1:
+            if marks[-1][0] - marks[0][0] >= _TIMED_SECONDS and fraction < 1:
                 raise _Enough
 
     with suppress(_Enough):
         plan.evaluate(cell, progress)
         marks.append((clock() - start, 1.0))
-    (first, begun), (last, reached) = marks[0], marks[-1]
-    return first, last + ((1 - reached) * (last - first) / (reached - begun) if reached > begun else 0.0)
+    first_time, first_fraction = marks[0]
+    last_time, last_fraction = marks[-1]
+    if last_fraction <= first_fraction:
+        return first_time, last_time
+    remaining = (1 - last_fraction) * (last_time - first_time) / (last_fraction - first_fraction)
+    return first_time, last_time + remaining

@@ -8,13 +8,28 @@ from typing import Annotated, Any, NamedTuple, Self
 from pydantic import AfterValidator, BeforeValidator, Field, SerializeAsAny, model_validator
 
 from jaxtest.checks import MAX_SAMPLES, MAX_SYMBOLS, as_count
-from jaxtest.sweep.tables import BadKey, Real, Table, brief, distinct, listed, number, whole
+from jaxtest.sweep.parsing import BadKey, Real, Table, as_list, brief, distinct, number, whole_number
 
 MAX_CELLS = 10**6
 
 
 class Cell(NamedTuple):
-    """One problem of a sweep: its sizes, and the index of its pair of laws."""
+    """One problem of a sweep: its sizes, and the index of its pair of laws. It is a key of `SweepResults`.
+
+    Attributes:
+        alphabet_size: The number of symbols, |A|.
+        n: The length of the test sample.
+        n_train0: The length N0 of the training sample from p0, or 0 if there is none.
+        n_train1: The length N1 of the training sample from p1, or 0 if there is none.
+        pair: Which of the sweep's pairs of laws, counting from 0.
+
+    Examples:
+        >>> cell = Cell(alphabet_size=3, n=20, n_train0=50, n_train1=15, pair=0)
+        >>> print(cell)
+        |A|=3, n=20, N=(50, 15), pair 0
+        >>> cell == (3, 20, 50, 15, 0)
+        True
+    """
 
     alphabet_size: int
     n: int
@@ -51,14 +66,14 @@ def _size(value: Any) -> int | Growth:
 
 
 def _training(entry: Any) -> tuple[int | Growth, ...]:
-    sizes = listed(entry)
+    sizes = as_list(entry)
     if len(sizes) > 2:
         raise ValueError(f"an entry is one size or a pair [N0, N1], not {brief(entry)}")
     return _size(sizes[0]), _size(sizes[-1])
 
 
 Training = Annotated[tuple[SerializeAsAny[int | Growth], SerializeAsAny[int | Growth]], BeforeValidator(_training)]
-_AXIS = BeforeValidator(listed), AfterValidator(distinct)
+_AXIS = BeforeValidator(as_list), AfterValidator(distinct)
 
 
 def describe(training: Training) -> str:
@@ -76,8 +91,8 @@ def sizes_at(training: Training, n: int) -> tuple[int, int]:
 class Grid(Table):
     """The `[grid]` table. Without `alphabet_size`, the laws' own length is taken."""
 
-    alphabet_size: Annotated[tuple[Annotated[int, whole(1, MAX_SYMBOLS)], ...], *_AXIS] = ()
-    n: Annotated[tuple[Annotated[int, whole(1, MAX_SAMPLES)], ...], *_AXIS]
+    alphabet_size: Annotated[tuple[Annotated[int, whole_number(1, MAX_SYMBOLS)], ...], *_AXIS] = ()
+    n: Annotated[tuple[Annotated[int, whole_number(1, MAX_SAMPLES)], ...], *_AXIS]
     n_train: Annotated[tuple[Training, ...], *_AXIS] = ((0, 0),)
 
     @model_validator(mode="after")

@@ -17,8 +17,8 @@ _INSTALLED = tuple(
     Path(prefix) / folder for prefix in (sys.prefix, sys.base_prefix) for folder in ("lib", "Lib", "DLLs")
 )
 
-_turn = threading.Condition()
-_in_force: list[OwnCode] = []  # one sweep's code, once for each thread that is using it
+_lock = threading.Condition()  # guards `_active`, and with it `sys.path` and `sys.modules`
+_active: list[OwnCode] = []  # one sweep's code, once for each thread that is using it
 
 
 def _is_installed(path: str) -> bool:
@@ -26,7 +26,7 @@ def _is_installed(path: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(place.parts) or any(map(place.is_relative_to, _INSTALLED))
 
 
-def _is_loose(name: str) -> bool:
+def _is_users(name: str) -> bool:
     """Whether a top-level module that is loaded came from a folder of the user's, and not from an installed package."""
     spec = getattr(sys.modules.get(name), "__spec__", None)
     if spec is None or name in ("__main__", "jaxtest"):
@@ -35,8 +35,8 @@ def _is_loose(name: str) -> bool:
     return bool(places) and not any(map(_is_installed, places))
 
 
-def _taken(packages: set[str]) -> dict[str, types.ModuleType]:
-    """These top-level modules and all below them, removed from `sys.modules`."""
+def _pop_modules(packages: set[str]) -> dict[str, types.ModuleType]:
+    """Removes these top-level modules and all below them from `sys.modules`, and returns them."""
     return {name: sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] in packages}
 
 
@@ -44,9 +44,10 @@ class OwnCode:
     """The Python files of one sweep, and what they import. Outside `in_force`, no trace of them is left."""
 
     def __init__(self, files: list[Path]) -> None:
-        self._added = list(dict.fromkeys(str(file.parent) for file in files))  # to `sys.path`, by us or by the files
-        self._modules: dict[str, types.ModuleType] = {}
-        self._files: dict[Path, tuple[types.ModuleType, str]] = {}
+        # What goes into `sys.path`: the files' folders, and any that the files have put there themselves.
+        self._added = list(dict.fromkeys(str(file.parent) for file in files))
+        self._modules: dict[str, types.ModuleType] = {}  # the sweep's own, kept here while out of `sys.modules`
+        self._files: dict[Path, tuple[types.ModuleType, str]] = {}  # what `run` has returned
 
     def run(self, path: Path) -> tuple[types.ModuleType, str]:
         """The module in one of the files, and its code without comments or layout. Each file runs once."""
@@ -68,40 +69,46 @@ class OwnCode:
         if not self._added:
             yield
             return
-        with _turn:
-            _turn.wait_for(lambda: self in _in_force or not _in_force)
-            if not _in_force:
+        with _lock:
+            _lock.wait_for(lambda: self in _active or not _active)
+            if not _active:
                 self._enter()
-            _in_force.append(self)
+            _active.append(self)
         try:
             yield
         finally:
-            with _turn:
-                _in_force.pop()
-                if not _in_force:
+            with _lock:
+                _active.pop()
+                if not _active:
                     self._leave()
-                    _turn.notify_all()
+                    _lock.notify_all()
 
     def _enter(self) -> None:
+        """Puts in the sweep's folders and modules, and hides the caller's modules of the same names."""
         importlib.invalidate_caches()
         beside = {module.name for module in pkgutil.iter_modules(self._added)}
-        self._hidden = _taken(set(filter(_is_loose, beside)) | {name.partition(".")[0] for name in self._modules})
-        self._before = sys.path.copy(), set(sys.modules), sys.dont_write_bytecode
+        self._hidden = _pop_modules(set(filter(_is_users, beside)) | {name.partition(".")[0] for name in self._modules})
+        self._path_before = sys.path.copy()
+        self._modules_before = set(sys.modules)
+        self._dont_write_bytecode_before = sys.dont_write_bytecode
+        # A file beside the sweep's must not shadow an installed package.
         installed = list(filter(_is_installed, sys.path))
         sys.path[:] = dict.fromkeys([*installed, *self._added, *sys.path])
         sys.modules.update(self._modules)
         sys.dont_write_bytecode = True  # a .pyc file misses an edit of the same length within the same second
 
     def _leave(self) -> None:
-        path, modules, sys.dont_write_bytecode = self._before
-        self._added = list(dict.fromkeys([*self._added, *(entry for entry in sys.path if entry not in path)]))
-        sys.path[:] = path
+        """Undoes `_enter`, and keeps the sweep's folders and modules for the next time."""
+        sys.dont_write_bytecode = self._dont_write_bytecode_before
+        added_by_files = [entry for entry in sys.path if entry not in self._path_before]
+        self._added = list(dict.fromkeys([*self._added, *added_by_files]))
+        sys.path[:] = self._path_before
         beside = {module.name for module in pkgutil.iter_modules(self._added)}
-        new = {name for name in sys.modules.keys() - modules if "." not in name}
+        new = {name for name in sys.modules.keys() - self._modules_before if "." not in name}
         own = {
-            name for name in new if name.startswith(MODULE_PREFIX) or (_is_loose(name) and self._holds(name, beside))
+            name for name in new if name.startswith(MODULE_PREFIX) or (_is_users(name) and self._holds(name, beside))
         }
-        self._modules = _taken(own)
+        self._modules = _pop_modules(own)
         sys.modules.update(self._hidden)
 
     def _holds(self, name: str, beside: set[str]) -> bool:

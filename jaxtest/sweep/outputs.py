@@ -13,7 +13,8 @@ from typing import IO, Any
 from jaxtest.sweep import archive
 
 RECEIPT = ".outputs.json"
-_MARKS = ".written"
+_MARKS = ".written"  # the folder of the marks that `Outputs` describes
+_MARK_DIGITS = 32  # of a SHA-256 digest, in a mark's name
 _MARK_SECONDS = 3600  # how long the mark of a replaced file is kept, for another run that has just read that file
 
 
@@ -43,15 +44,18 @@ class Outputs:
     """
 
     def __init__(self, folder: Path, say: Callable[[str], None]) -> None:
-        self._folder, self._say = folder, say
+        self._folder = folder
+        self._say = say
         self._checksums = read_receipt(folder)["files"]  # all that version 0.1.0 left to go by
-        self._current: set[Path] = set()
+        self._current: set[Path] = set()  # the marks of the files that this object has written
 
     def _mark(self, path: Path) -> Path:
+        """Where the mark is, or would be, for the contents of `path`."""
         with path.open("rb") as file:
-            return self._folder / _MARKS / hashlib.file_digest(file, "sha256").hexdigest()[:32]
+            return self._folder / _MARKS / hashlib.file_digest(file, "sha256").hexdigest()[:_MARK_DIGITS]
 
     def _is_foreign(self, name: str) -> bool:
+        """Whether something that we did not write stands in the place of the output `name`."""
         path = self._folder / name
         if path.is_symlink() or path.is_dir():
             return True

@@ -8,8 +8,9 @@ import numpy as np
 
 from jaxtest.sweep.grid import describe
 from jaxtest.sweep.store import Manifest
-from jaxtest.sweep.summary import Summary
+from jaxtest.sweep.summary import PAIR_AXIS, Summary
 
+_LEAST_PLAIN_POWER = -4  # of ten; a smaller probability is written with an exponent
 AT_LEAST = "≥"
 UNRESOLVED = f"{AT_LEAST} marks a level that the trials cannot resolve"
 
@@ -21,8 +22,9 @@ def probability(log_value: float, digits: int = 3) -> str:
     power = math.floor(log_value / math.log(10))
     mantissa = Decimal(f"{math.exp(log_value - power * math.log(10)):.{digits - 1}f}")
     if mantissa == 10:
-        mantissa, power = Decimal(f"{1:.{digits - 1}f}"), power + 1
-    return f"{mantissa.scaleb(power):f}" if power >= -4 else f"{mantissa}e{power}"
+        mantissa = Decimal(f"{1:.{digits - 1}f}")
+        power += 1
+    return f"{mantissa.scaleb(power):f}" if power >= _LEAST_PLAIN_POWER else f"{mantissa}e{power}"
 
 
 def estimate(log_value: float, log_low: float, log_high: float, digits: int = 3) -> str:
@@ -52,8 +54,10 @@ def header(manifest: Manifest) -> list[str]:
 
 def rows(summary: Summary) -> Iterator[list[str]]:
     """A row for each finished point of the grid and each statistic, over all pairs of laws."""
-    grid, labels = summary.manifest.grid, summary.manifest.labels
-    auc, miss = np.median(summary.on_grid("auc")[..., 0], axis=3), summary.typical_log_miss()
+    grid = summary.manifest.grid
+    labels = summary.manifest.labels
+    auc = np.median(summary.on_grid("auc")[..., 0], axis=PAIR_AXIS)  # which is the same at every level
+    miss = summary.typical_log_miss()
     for size, n, training, label in np.argwhere(~np.isnan(auc)):
         place = [str(grid.alphabet_size[size]), str(grid.n[n]), describe(grid.n_train[training]), labels[label]]
         misses = [estimate(*logs) for logs in miss[:, size, n, training, label].T]

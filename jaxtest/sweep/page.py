@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from importlib.resources import files
@@ -69,7 +70,7 @@ def _cell_rows(summary: Summary) -> Iterator[list[str]]:
         logs = [(row[name], row[f"{name}_low"], row[f"{name}_high"]) for name in ("log_false_alarm", "log_miss")]
         yield [
             *map(str, values[: COLUMNS.index("trials")]),
-            "none" if row["threshold"] != row["threshold"] else f"{row['threshold']:.5g}",
+            "none" if math.isnan(row["threshold"]) else f"{row['threshold']:.5g}",
             *itertools.starmap(overview.estimate, logs),
             f"{row['auc']:.4f} [{row['auc_low']:.4f}, {row['auc_high']:.4f}]",
             f"{row['trials']:,}" if row["trials"] else "exact",

@@ -18,9 +18,11 @@ from jaxtest.sweep import rules, spec
 from jaxtest.sweep.grid import Cell, describe, sizes_at
 from jaxtest.sweep.imports import OwnCode
 from jaxtest.sweep.rules import Rule, blamed_on, digest
-from jaxtest.sweep.store import Identity, Manifest, Store, scopes
+from jaxtest.sweep.store import Identity, Manifest, Store, identity_keys
 
 type Source = str | Path | Mapping[str, Any]
+
+_LONGEST_SETTING = 2000  # characters of a setting that the manifest shows
 
 
 @dataclass(frozen=True)
@@ -28,15 +30,16 @@ class Plan:
     """A sweep with its statistics found."""
 
     sweep: spec.Sweep
-    home: Path
-    rules: dict[str, Rule]
-    laws_digest: str
-    code: OwnCode
+    home: Path  # the folder that the sweep's paths are relative to
+    rules: dict[str, Rule]  # by label
+    laws_digest: str  # of the `[laws]` table without `pairs`, so that more pairs change no earlier cell
+    code: OwnCode  # the user's files
 
     def problem(self, cell: Cell) -> Problem:
         """The cell's problem. Random laws depend on the seed, the alphabet size, the pair and the class alone."""
-        laws, seed = self.sweep.laws, self._laws_seed(cell)
-        p0, p1 = (law.build(cell.alphabet_size, [*seed, index]) for index, law in enumerate((laws.p0, laws.p1)))
+        seed = self._laws_seed(cell)
+        p0 = self.sweep.laws.p0.build(cell.alphabet_size, [*seed, 0])
+        p1 = self.sweep.laws.p1.build(cell.alphabet_size, [*seed, 1])
         return Problem(p0, p1, cell.n, (cell.n_train0, cell.n_train1))
 
     def seed(self, cell: Cell) -> int:
@@ -76,7 +79,8 @@ class Plan:
 
     def _checked_identity(self, size: int) -> Identity:
         """The identity of one cell of this size, once every statistic is known to run at all of them."""
-        grid, levels = self.sweep.grid, self.sweep.false_alarm
+        grid = self.sweep.grid
+        levels = self.sweep.false_alarm
         with blamed_on("method"):
             method = self.sweep.method.build(0, levels)
         # Work only grows with n, and whether there is training data does not depend on it.
@@ -84,7 +88,8 @@ class Plan:
         extremes = [min(cells, key=lambda cell: cell.n_train0), min(cells, key=lambda cell: cell.n_train1)]
         exact = isinstance(self.sweep.method, spec.Exact)
         problems = [self.problem(cell) for cell in dict.fromkeys(cells if exact else extremes)]
-        p0, seed = problems[0].p0, self._laws_seed(cells[0])
+        p0 = problems[0].p0
+        seed = self._laws_seed(cells[0])
         for label, rule in self.rules.items():
             with blamed_on(f"statistics.{label}"):
                 function = rule.bind(p0, seed)
@@ -103,7 +108,7 @@ class Plan:
                 fingerprints.append(rule.fingerprint(traced.get(label), problem))
         method = self.sweep.method.identity(self.sweep.false_alarm)
         whole = digest(REVISION, self.sweep.seed, self.laws_digest, method, sorted(fingerprints))
-        return Identity(digest=whole[:16], fingerprints=tuple(fingerprints))
+        return Identity(digest=whole[: rules.SHORT_DIGEST], fingerprints=tuple(fingerprints))
 
     @property
     def has_own_statistics(self) -> bool:
@@ -121,15 +126,18 @@ class Plan:
         return problem, traced
 
     def _exceptions(self, identities: dict[int, Identity]) -> dict[str, Identity]:
-        """The identities that differ from that of their alphabet size.
+        """The identities that differ from that of their alphabet size, by one of a cell's `identity_keys`.
 
-        A trace depends on the laws and on which training samples there are, but not on any sample's size.
-        Probes of foreign code do.
+        A statistic's trace depends on the laws and on which training samples there are, but not on any sample's size.
+        So one cell stands for its whole group. But a statistic that calls out of JAX is also known by its values on
+        probe samples, which do depend on their sizes, and then each cell has an identity of its own.
         """
         found: dict[str, Identity] = {}
-        is_probed: dict[str, bool] = {}
-        for cell in self.sweep.grid.points(self.sweep.laws.pairs) if self.has_own_statistics else ():
-            alone, alike = scopes(cell)
+        if not self.has_own_statistics:
+            return found
+        is_probed: dict[str, bool] = {}  # by group
+        for cell in self.sweep.grid.points(self.sweep.laws.pairs):
+            alone, alike = identity_keys(cell)
             if alike in is_probed and not is_probed[alike]:
                 continue
             if alike not in is_probed:
@@ -158,13 +166,13 @@ def make(sweep: spec.Sweep, folder: Path) -> Plan:
 
 
 @dataclass(frozen=True)
-class Order:
+class PortablePlan:
     """A sweep in a form that can be sent to another process, where editing the sweep file no longer changes it."""
 
     sweep: spec.Sweep
-    home: Path
-    out: Path
-    manifest: Manifest
+    home: Path  # as in `Plan`
+    out: Path  # the folder for the results
+    manifest: Manifest  # as the sender worked it out
 
     def open(self) -> tuple[Plan, Store]:
         """The plan and its store, provided that the statistics are still those that the manifest names."""
@@ -176,6 +184,7 @@ class Order:
 
 
 def _settings(sweep: spec.Sweep) -> dict[str, str]:
+    """The sweep's settings as text, by dotted keys, for people to read."""
     statistics = {
         f"statistics.{label}": entry.model_dump(exclude={"others"}, exclude_none=True) | entry.others
         for label, entry in sweep.statistics.items()
@@ -189,12 +198,12 @@ def _settings(sweep: spec.Sweep) -> dict[str, str]:
         **{f"method.{key}": value for key, value in sweep.method.model_dump(exclude_none=True).items()},
         **statistics,
     }
-    return {key: _shown(value) for key, value in settings.items()}
+    return {key: _setting_text(value) for key, value in settings.items()}
 
 
-def _shown(value: Any) -> str:
+def _setting_text(value: Any) -> str:
     def plain(value: Any) -> Any:
         return getattr(value, "__name__", "a function") if callable(value) else np.asarray(value).tolist()
 
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=plain)
-    return text if len(text) <= 2000 else text[:2000] + " ..."
+    return text if len(text) <= _LONGEST_SETTING else text[:_LONGEST_SETTING] + " ..."

@@ -8,7 +8,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 from jaxtest.sweep import archive, overview, page
 from jaxtest.sweep.grid import Cell
@@ -33,7 +32,8 @@ def write(
     inputs = _inputs(store, cells, figures)
     if not again and receipt["inputs"] == inputs and receipt["files"] == _checksums(store.folder, receipt["files"]):
         return receipt["table"]
-    summary, outputs = Summary.of(store, cells), Outputs(store.folder, say)
+    summary = Summary.of(store, cells)
+    outputs = Outputs(store.folder, say)
     with outputs.writing("summary.csv", "w", encoding="utf-8", newline="") as file:
         summary.write_csv(file)
     drawn = list(_write_figures(store, summary, outputs)) if figures else []
@@ -49,6 +49,7 @@ def write(
 
 
 def _write_figures(store: Store, summary: Summary, outputs: Outputs) -> Iterator[tuple[str, str, bytes]]:
+    """Writes each figure in two formats, and yields each file's name, its caption if it is a PNG, and its bytes."""
     with plot.style():
         for name, caption, figure in draw(store, summary):
             for kind in ("png", "pdf"):
@@ -59,7 +60,8 @@ def _write_figures(store: Store, summary: Summary, outputs: Outputs) -> Iterator
                 yield f"figures/{name}.{kind}", caption if kind == "png" else "", buffer.getvalue()
 
 
-def _inputs(store: Store, cells: Sequence[Cell], figures: bool) -> list[Any]:
+def _inputs(store: Store, cells: Sequence[Cell], figures: bool) -> list[str | bool]:
+    """All that the outputs depend on, as the receipt holds it."""
     written = [store.path(cell).stat().st_mtime_ns for cell in cells]
     described = store.manifest.model_dump_json() + json.dumps([cells, written])
     return [version("jaxtest"), hashlib.sha256(described.encode()).hexdigest(), figures]

@@ -21,8 +21,10 @@ from jaxtest.engine.tracing.fingerprints import runs_foreign_code
 from jaxtest.problem import Problem
 from jaxtest.sweep.families import stack
 from jaxtest.sweep.imports import MODULE_PREFIX, OwnCode
+from jaxtest.sweep.parsing import BadKey, brief, spell, spell_keys
 from jaxtest.sweep.spec import Statistic
-from jaxtest.sweep.tables import BadKey, brief, spell, spell_keys
+
+SHORT_DIGEST = 16  # hexadecimal digits of a digest that go into the names of files and of their members
 
 
 def digest(*parts: Any) -> str:
@@ -53,10 +55,10 @@ def explain(error: BaseException) -> str:
 class Rule:
     """A statistic of a sweep, before the settings that depend on the laws are bound."""
 
-    entry: Statistic
+    entry: Statistic  # as the sweep file gives it
     function: Callable[..., Any]
-    settings: dict[str, Any]
-    source: str
+    settings: dict[str, Any]  # the function's keywords, but for the features and alternatives
+    source: str  # a built-in's name, or a file's code and the function's name; empty for a function from Python
 
     def bind(self, p0: np.ndarray, seed: Sequence[int]) -> Callable[..., Any]:
         """The statistic for the pair of laws with this `p0` and `seed`."""
@@ -71,7 +73,7 @@ class Rule:
         """Changes whenever what the statistic computes on `problem` does. A built-in one needs no trace for that."""
         if bound is None:
             built = self.entry.model_dump(include={"features", "alternatives"}, exclude_none=True)
-            return digest(self.source, built, self.settings)[:16]
+            return digest(self.source, built, self.settings)[:SHORT_DIGEST]
         # Probes can miss a change in code that the trace does not show, so there its text counts too.
         text = [self.source, self.settings] if runs_foreign_code(bound) else []
         return digest(probes.fingerprint(problem, bound), bound.lumpable, text)[:16]
@@ -90,15 +92,19 @@ def resolve(entry: Statistic, folder: Path, code: OwnCode) -> Rule:
     if place := file_and_function(entry, folder):
         module, text = code.run(place[0])
         name = spell(place[1], [key for key, value in vars(module).items() if callable(value)], "function")
-        function, source = getattr(module, name), f"{text}\n{name}"
+        function = getattr(module, name)
+        source = f"{text}\n{name}"
     elif callable(entry.use):
-        function, source = entry.use, ""
+        function = entry.use
+        source = ""
     else:
-        function, source = getattr(stats, entry.use), entry.use
+        function = getattr(stats, entry.use)
+        source = entry.use
     return Rule(entry, function, _settings(function, entry), source)
 
 
 def _settings(function: Callable[..., Any], entry: Statistic) -> dict[str, Any]:
+    """The entry's other keys, checked against the function's signature and spelt as there. Lists become arrays."""
     parameters = inspect.signature(function).parameters
     open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
     known = [name for name in parameters if name not in ("x", *KNOWN_LAWS)]

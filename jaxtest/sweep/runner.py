@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 
 from jaxtest.engine import devices
 from jaxtest.sweep.grid import Cell
-from jaxtest.sweep.plan import Order, Plan
+from jaxtest.sweep.plan import Plan, PortablePlan
 from jaxtest.sweep.store import Store
 from jaxtest.sweep.subprocesses import Subprocess
 from jaxtest.sweep.worker import Worker
@@ -19,6 +19,7 @@ CELLS_AT_ONCE = 3
 # to start and some hundreds of megabytes.
 CELLS_PER_PROCESS = 50
 MOST_PROCESSES = 32
+_POLL_SECONDS = 0.2  # an endless wait for the workers can sleep through a signal
 
 
 def run(
@@ -31,10 +32,10 @@ def run(
     count = processes(plan, len(cells))
     if count < 2:
         return _share([Worker(plan, store, advance, warn)] * CELLS_AT_ONCE, cells)
-    order = Order(plan.sweep, plan.home, store.folder, store.manifest)
+    portable = PortablePlan(plan.sweep, plan.home, store.folder, store.manifest)
     with ExitStack() as stack:
         shares = [len(range(index, devices.threads(), count)) for index in range(count)]
-        return _share([stack.enter_context(closing(Subprocess(order, n, advance, warn))) for n in shares], cells)
+        return _share([stack.enter_context(closing(Subprocess(portable, n, advance, warn))) for n in shares], cells)
 
 
 def processes(plan: Plan, cells: int) -> int:
@@ -45,6 +46,7 @@ def processes(plan: Plan, cells: int) -> int:
 
 
 def _share(workers: Sequence[Worker | Subprocess], cells: Sequence[Cell]) -> dict[Cell, str]:
+    """Gives each worker a thread, which takes cells from one queue. Returns why any of them failed."""
     pending = collections.deque(sorted(cells, key=lambda cell: (cell.alphabet_size, cell.pair)))  # these share tables
     lock = threading.Lock()
     failures: dict[Cell, str] = {}
@@ -62,7 +64,7 @@ def _share(workers: Sequence[Worker | Subprocess], cells: Sequence[Cell]) -> dic
         try:
             running = {pool.submit(work, index) for index in range(len(workers))}
             while running:
-                ended, running = wait(running, timeout=0.2)  # an endless wait can sleep through a signal
+                ended, running = wait(running, timeout=_POLL_SECONDS)
                 for thread in ended:
                     thread.result()
         finally:

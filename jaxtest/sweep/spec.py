@@ -22,29 +22,29 @@ import jaxtest as jt
 from jaxtest.checks import MAX_TRIALS, as_probability
 from jaxtest.sweep.families import Alternatives, AnyBasis, AnyLaw, Listed
 from jaxtest.sweep.grid import MAX_CELLS, Grid
-from jaxtest.sweep.tables import (
+from jaxtest.sweep.parsing import (
     BadKey,
     Models,
     Real,
     Table,
+    as_list,
     brief,
     choose,
     distinct,
     first_fault,
-    listed,
     spell,
     spell_keys,
-    whole,
+    whole_number,
 )
 
 Probability = Annotated[Real, AfterValidator(lambda value, info: as_probability(info.field_name, value))]
-Trials = Annotated[int, whole(1, MAX_TRIALS)]
+Trials = Annotated[int, whole_number(1, MAX_TRIALS)]
 
 
 class Laws(Table):
     """The `[laws]` table."""
 
-    pairs: Annotated[int, whole(1, MAX_CELLS)] = 1
+    pairs: Annotated[int, whole_number(1, MAX_CELLS)] = 1
     p0: AnyLaw
     p1: AnyLaw
 
@@ -54,7 +54,7 @@ class Method(Table):
 
     name: str
 
-    def aims(self, levels: tuple[float, ...]) -> tuple[float, ...]:
+    def steering_levels(self, levels: tuple[float, ...]) -> tuple[float, ...]:
         """Those of the sweep's levels that steer the method."""
         return tuple(sorted(levels))
 
@@ -64,7 +64,7 @@ class Method(Table):
 
     def identity(self, levels: tuple[float, ...]) -> dict[str, Any]:
         """All of the method that a cell's result depends on."""
-        return self.model_dump(exclude={"budget"}, exclude_none=True) | {"levels": self.aims(levels)}
+        return self.model_dump(exclude={"budget"}, exclude_none=True) | {"levels": self.steering_levels(levels)}
 
 
 class MonteCarlo(Method):
@@ -73,18 +73,18 @@ class MonteCarlo(Method):
     width: Real | None = None
     relative: StrictBool = False
 
-    def aims(self, levels: tuple[float, ...]) -> tuple[float, ...]:
-        return super().aims(levels) if self.width else ()
+    def steering_levels(self, levels: tuple[float, ...]) -> tuple[float, ...]:
+        return super().steering_levels(levels) if self.width else ()
 
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
-        return jt.MonteCarlo(seed=seed, levels=self.aims(levels), **self.model_dump(exclude={"name"}))
+        return jt.MonteCarlo(seed=seed, levels=self.steering_levels(levels), **self.model_dump(exclude={"name"}))
 
 
 class Exact(Method):
-    budget: Annotated[int, whole(1, MAX_TRIALS)] | None = None
+    budget: Annotated[int, whole_number(1, MAX_TRIALS)] | None = None
 
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
-        return jt.Exact(levels=self.aims(levels), **self.model_dump(exclude={"name"}, exclude_none=True))
+        return jt.Exact(levels=self.steering_levels(levels), **self.model_dump(exclude={"name"}, exclude_none=True))
 
 
 class RareEvent(Method):
@@ -92,7 +92,7 @@ class RareEvent(Method):
     confidence: Probability = 0.95
 
     def build(self, seed: int, levels: tuple[float, ...]) -> Any:
-        return jt.RareEvent(self.trials, seed, confidence=self.confidence, levels=self.aims(levels))
+        return jt.RareEvent(self.trials, seed, confidence=self.confidence, levels=self.steering_levels(levels))
 
 
 _METHODS: Models = {"monte_carlo": MonteCarlo, "exact": Exact, "rare_event": RareEvent}
@@ -104,7 +104,7 @@ class Statistic(Table):
     use: str | Callable[..., Any]
     features: AnyBasis | None = None
     alternatives: Alternatives | None = None
-    others: dict[str, Any]
+    others: dict[str, Any]  # the remaining keys, which the function gets as keywords
 
     @property
     def is_built_in(self) -> bool:
@@ -138,8 +138,8 @@ _RESERVED = ("use", "features", "alternatives")
 class Sweep(Table):
     """A whole sweep file. docs/sweeps.md describes its keys."""
 
-    seed: Annotated[int, whole(0, 2**64 - 1)] = 0
-    false_alarm: Annotated[tuple[Probability, ...], BeforeValidator(listed), AfterValidator(distinct)] = (0.01, 0.05)
+    seed: Annotated[int, whole_number(0, 2**64 - 1)] = 0
+    false_alarm: Annotated[tuple[Probability, ...], BeforeValidator(as_list), AfterValidator(distinct)] = (0.01, 0.05)
     randomized: StrictBool = False
     grid: Grid
     laws: Laws

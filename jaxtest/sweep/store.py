@@ -19,14 +19,14 @@ from jaxtest.problem import Problem
 from jaxtest.results import Result
 from jaxtest.sweep import archive, outputs
 from jaxtest.sweep.grid import Cell, Grid
-from jaxtest.sweep.tables import distinct
+from jaxtest.sweep.parsing import distinct
 
 FORMAT_VERSION = 1
 OUTDATED = (
     "This folder's cells are from an earlier jaxtest, whose faults could change their numbers (see its changelog)."
 )
 _MANIFEST = "jaxtest.json"
-_ABANDONED_AFTER_SECONDS = 3600
+_ABANDONED_AFTER_SECONDS = 3600  # a temporary file that is older belongs to no live run
 
 
 class Identity(BaseModel):
@@ -42,15 +42,16 @@ class Manifest(BaseModel):
     format_version: int = FORMAT_VERSION
     revision: int = 1  # of the engine that the cells are from
     grid: Grid
-    pairs: int
-    levels: tuple[float, ...]
-    randomized: bool
-    method: str
-    confidence: float
-    labels: tuple[str, ...]
+    pairs: int  # of laws
+    levels: tuple[float, ...]  # of false alarm, at which to report
+    randomized: bool  # whether a level is met exactly, by choosing at random between two thresholds
+    method: str  # its name in the sweep file
+    confidence: float  # of the intervals; 1 for exact results
+    labels: tuple[str, ...]  # of the statistics
     settings: dict[str, str]  # for people to read
     identities: dict[int, Identity]  # by alphabet size
-    exceptions: dict[str, Identity] = {}  # by one of a cell's `scopes`, where a statistic computes something else there
+    # Where a statistic computes something else than on the first cell of that size. By one of `identity_keys`.
+    exceptions: dict[str, Identity] = {}
 
     @property
     def is_outdated(self) -> bool:
@@ -58,8 +59,11 @@ class Manifest(BaseModel):
         return self.revision < REVISION
 
 
-def scopes(cell: Cell) -> tuple[str, str]:
-    """Names for this cell alone, and for all that have its laws and training samples of any size where it has."""
+def identity_keys(cell: Cell) -> tuple[str, str]:
+    """The cell's two keys in `Manifest.exceptions`: one for it alone, and one for the cells that are like it.
+
+    Cells are alike if they have the same laws and have training samples for the same classes, whatever their sizes.
+    """
     size, n, first, second, pair = cell
     return (
         f"A{size}_n{n}_N{first}-{second}_pair{pair}",
@@ -67,12 +71,12 @@ def scopes(cell: Cell) -> tuple[str, str]:
     )
 
 
-class Census(NamedTuple):
+class CellStates(NamedTuple):
     """Some cells, split by the state of their files."""
 
-    done: list[Cell]
-    missing: list[Cell]
-    damaged: list[Cell]
+    done: list[Cell]  # the file is there, and its checksum is right
+    missing: list[Cell]  # there is no file
+    damaged: list[Cell]  # the checksum is wrong
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Store:
 
     folder: Path
     manifest: Manifest
-    _sound: set[Cell] = field(default_factory=set, init=False, compare=False)
+    _intact: set[Cell] = field(default_factory=set, init=False, compare=False)  # checked or written already
 
     @classmethod
     def open(cls, place: Path) -> Self:
@@ -113,7 +117,7 @@ class Store:
                     temporary.unlink()
 
     def _keep_earlier(self, path: Path, say: Callable[[str], None]) -> None:
-        """Keeps a file in the manifest's place that is not one, and the manifest of an earlier revision."""
+        """Saves what is at `path` under another name, if it is the user's file or an earlier revision's manifest."""
         try:
             data = path.read_bytes()
             earlier = Manifest.model_validate_json(data)
@@ -134,12 +138,12 @@ class Store:
 
     def identity(self, cell: Cell) -> Identity:
         """What the cell's results must have been made from."""
-        alone, alike = map(self.manifest.exceptions.get, scopes(cell))
+        alone, alike = map(self.manifest.exceptions.get, identity_keys(cell))
         return alone or alike or self.manifest.identities[cell.alphabet_size]
 
     def name(self, cell: Cell) -> str:
         """The stem of the cell's file names. It holds nothing that the user typed but numbers."""
-        return f"{scopes(cell)[0]}_{self.identity(cell).digest}"
+        return f"{identity_keys(cell)[0]}_{self.identity(cell).digest}"
 
     def path(self, cell: Cell) -> Path:
         """Where the finished cell is."""
@@ -157,20 +161,20 @@ class Store:
         """The names of the cells, of any settings, that have a file matching `pattern`."""
         return {path.name.partition(".")[0] for path in self.folder.glob(pattern)}
 
-    def census(self, cells: Iterable[Cell]) -> Census:
+    def check_cells(self, cells: Iterable[Cell]) -> CellStates:
         """Checks every byte of the cells' files, but for those that this object has checked or written already."""
-        census = Census([], [], [])
+        states = CellStates([], [], [])
         for cell in cells:
             try:
-                if cell not in self._sound:
+                if cell not in self._intact:
                     archive.checked_bytes(self.path(cell))
-                    self._sound.add(cell)
-                census.done.append(cell)
+                    self._intact.add(cell)
+                states.done.append(cell)
             except FileNotFoundError:
-                census.missing.append(cell)
+                states.missing.append(cell)
             except archive.Damaged:
-                census.damaged.append(cell)
-        return census
+                states.damaged.append(cell)
+        return states
 
     def set_aside(self, cell: Cell) -> None:
         """Renames a damaged file, so that the cell is done again and nothing is destroyed."""
@@ -185,7 +189,7 @@ class Store:
         arrays = {members[label]: _record(result.to_arrays()) for label, result in results.items()}
         header = {"format_version": FORMAT_VERSION, "about": np.bytes_(described), "p0": problem.p0, "p1": problem.p1}
         archive.save(self.path(cell), header | arrays)
-        self._sound.add(cell)
+        self._intact.add(cell)
 
     def read(self, cell: Cell) -> dict[str, Result]:
         """A finished cell's results, by label."""
@@ -199,6 +203,7 @@ class Store:
         return json.loads(archive.load(self.path(cell))["about"].item())
 
     def _members(self, cell: Cell) -> dict[str, str]:
+        """Each label's member of the cell's file. It is named by fingerprint, so that labels may change."""
         fingerprints = self.identity(cell).fingerprints
         return {label: f"result_{mark}" for label, mark in zip(self.manifest.labels, fingerprints, strict=True)}
 

@@ -18,7 +18,7 @@ from typing import IO, Any, cast
 
 from jaxtest.sweep import cache
 from jaxtest.sweep.grid import Cell
-from jaxtest.sweep.plan import Order
+from jaxtest.sweep.plan import PortablePlan
 from jaxtest.sweep.worker import Worker
 
 # Terminals and schedulers signal a whole group of processes, but it is for the parent to stop this one.
@@ -34,7 +34,9 @@ serve()
 class Subprocess:
     """The parent's end, which is used as a Worker is. The process runs on that many `threads` of the CPU."""
 
-    def __init__(self, order: Order, threads: int, advance: Callable[[float], None], warn: Callable[[str], None]):
+    def __init__(
+        self, portable: PortablePlan, threads: int, advance: Callable[[float], None], warn: Callable[[str], None]
+    ):
         settings = dict.fromkeys(["JAXTEST_THREADS", "PJRT_NPROC", "OPENBLAS_NUM_THREADS"], str(threads)) | {
             "JAX_PLATFORMS": "cpu",
             "JAX_CPU_ENABLE_ASYNC_DISPATCH": "0",  # every core is busy, so handing a kernel to a thread gains nothing
@@ -48,7 +50,7 @@ class Subprocess:
         )
         self._requests, self._replies = cast(IO[bytes], self.process.stdin), cast(IO[bytes], self.process.stdout)
         self._listeners: dict[str, Callable[[Any], None]] = {"advance": advance, "warn": warn}
-        self._unsent: list[Any] = [(order, cache.in_use())]
+        self._unsent: list[tuple[PortablePlan, str | None]] = [(portable, cache.in_use())]  # goes before the first cell
 
     def attempt(self, cell: Cell) -> str | None:
         """Does and stores a cell, or returns why it failed."""
@@ -76,13 +78,13 @@ class Subprocess:
         self.process.wait()
 
 
-def _send(pipe: IO[bytes], message: Any) -> None:
+def _send(pipe: IO[bytes], message: object) -> None:
     pipe.write(pickle.dumps(message))
     pipe.flush()
 
 
 def serve() -> None:
-    """The child's end."""
+    """The child's end. Each reply is a pair: "advance", "warn" or "done", and its value."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # or a print in a user's statistic would garble the replies
 
@@ -91,11 +93,11 @@ def serve() -> None:
 
     warnings.showwarning = lambda message, *_, **__: tell("warn")(f"Warning: {message}")
     with suppress(EOFError, BrokenPipeError):
-        order, cache_folder = pickle.load(sys.stdin.buffer)
+        portable, cache_folder = pickle.load(sys.stdin.buffer)
         if cache_folder:
             cache.use(cache_folder)
         try:
-            plan, store = order.open()
+            plan, store = portable.open()
             gc.freeze()  # or each full collection would go through all of JAX
             _work(Worker(plan, store, tell("advance"), tell("warn")), tell("done"))
         except (OSError, ValueError) as error:
@@ -105,6 +107,7 @@ def serve() -> None:
 
 
 def _work(worker: Worker, done: Callable[[str | None], None]) -> None:
+    """Does the cells that arrive. A second thread reads them, so that a closed input stops the cell under way."""
     cells: queue.SimpleQueue[Cell | None] = queue.SimpleQueue()
 
     def listen() -> None:

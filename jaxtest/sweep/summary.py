@@ -23,6 +23,7 @@ MEASURES = (
     "lower_probability",
 )
 COLUMNS = (*Cell._fields, "statistic", "level", *MEASURES)
+PAIR_AXIS = 3  # of what `Summary.on_grid` returns
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,10 @@ class Summary:
         """
 
         def quantile(end: str, share: float, method: Literal["lower", "higher"]) -> np.ndarray:
-            return np.quantile(self.on_grid(f"log_miss{end}"), share, axis=3, method=method)
+            return np.quantile(self.on_grid(f"log_miss{end}"), share, axis=PAIR_AXIS, method=method)
 
-        below, above = quantile("", 0.5, "lower"), quantile("", 0.5, "higher")
+        below = quantile("", 0.5, "lower")
+        above = quantile("", 0.5, "higher")
         with np.errstate(invalid="ignore"):
             median = np.where(below == above, below, np.logaddexp(below, above) - np.log(2))
         return np.stack([median, quantile("_low", 0.25, "lower"), quantile("_high", 0.75, "higher")])
@@ -80,12 +82,15 @@ class Summary:
 
     @cached_property
     def _places(self) -> np.ndarray:
-        grid, pairs = self.manifest.grid, self.manifest.pairs
+        """Each point of the grid's index in `cells`, or -1 if it is not finished."""
+        grid = self.manifest.grid
+        pairs = self.manifest.pairs
         place = {cell: index for index, cell in enumerate(self.cells)}
         return np.reshape([place.get(cell, -1) for cell in grid.points(pairs)], grid.shape(pairs))
 
 
 def _measures(result: Result, manifest: Manifest) -> list[list[float]]:
+    """A row of MEASURES for each level."""
     rows = []
     for level in manifest.levels:
         point = result.at_false_alarm(level, randomized=manifest.randomized)

@@ -18,6 +18,7 @@ from jaxtest.sweep.rules import digest, explain
 from jaxtest.sweep.store import Store
 
 SAVE_EVERY_SECONDS = 3.0
+_PROGRESS_STEPS = 1024  # in a cell; a power of two, so that they add up without rounding
 
 
 class _Stopped(Exception):
@@ -84,7 +85,7 @@ class Worker:
 
         def progress(fraction: float) -> None:
             nonlocal done
-            if step := round((fraction - done) * 1024) / 1024:  # such steps add up without rounding
+            if step := round((fraction - done) * _PROGRESS_STEPS) / _PROGRESS_STEPS:
                 self.advance(step)
                 done += step
 

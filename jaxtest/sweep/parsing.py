@@ -11,6 +11,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from jaxtest.checks import as_count
 from jaxtest.labels import alphabet_of
 
+_LEAST_LIKENESS = 0.5  # from 0 to 1, between a misspelt name and the one that a message suggests
+_LONGEST_QUOTE = 80  # characters of a value in a message
+
 
 class BadKey(ValueError):
     """A fault at `key` of the table that is being read."""
@@ -31,7 +34,7 @@ def spell(name: Any, known: Collection[str], kind: str) -> str:
     spellings = {_folded(choice): choice for choice in known}
     if (folded := _folded(str(name))) in spellings:
         return spellings[folded]
-    nearest = difflib.get_close_matches(folded, spellings, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(folded, spellings, n=1, cutoff=_LEAST_LIKENESS)
     hint = f"did you mean {spellings[nearest[0]]!r}?" if nearest else f"the choices are: {', '.join(known) or 'none'}"
     raise ValueError(f"unknown {kind} {name!r}; {hint}")
 
@@ -83,7 +86,7 @@ def choose(table: Any, tag: str, models: Models, default: str | None = None) -> 
     return models[name].model_validate({**table, tag: name})
 
 
-def listed(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     """`value` as a list that is not empty, so that one value may stand for a list of one."""
     if alphabet_of(value):
         raise ValueError("a sweep has no labels for its symbols; put every array in one order, and pass its .tolist()")
@@ -99,7 +102,7 @@ def distinct[T](values: Iterable[T]) -> tuple[T, ...]:
     return tuple(dict.fromkeys(values))
 
 
-def whole(least: int, limit: int) -> BeforeValidator:
+def whole_number(least: int, limit: int) -> BeforeValidator:
     """Validates a whole number from `least` to `limit`, which may be written as 1e6."""
 
     def validate(value: Any, info: ValidationInfo) -> int:
@@ -125,7 +128,7 @@ Real = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(number)]
 def brief(value: Any) -> str:
     """`value` for a message, cut short if it is long."""
     text = repr(value)
-    return text if len(text) <= 80 else text[:77] + "..."
+    return text if len(text) <= _LONGEST_QUOTE else text[: _LONGEST_QUOTE - len("...")] + "..."
 
 
 def first_fault(error: ValidationError) -> tuple[tuple[str, ...], str]:

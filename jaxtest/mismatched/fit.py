@@ -146,7 +146,7 @@ def _envelope(
     dtype: DTypeLike,
     primals: tuple[Array, ...],
     tangents: tuple[Array | SymbolicZero, ...],
-) -> tuple[tuple[Array, ...], tuple[Array | np.ndarray | int, ...]]:
+) -> tuple[tuple[Array, ...], tuple[Any, ...]]:
     """At the maximum the objective is flat in r, so the value's derivative is the objective's with r held still."""
     fit = _solve_once(optimizer, dtype, *primals)
     # As in the other divergences, an infinite slope counts as 0, so that an empty symbol poisons no gradient.

@@ -80,7 +80,8 @@ def _iterate(family: ExponentialFamily, target: Array) -> _Iterate:
         return count + 1, step(last.r)
 
     all_far = jax.tree.map(jnp.ones_like, jax.eval_shape(step, start))
-    _, last = lax.while_loop(unfinished, advance, (0, all_far._replace(r=start)))
+    carry: tuple[int | Array, _Iterate] = (0, all_far._replace(r=start))
+    _, last = lax.while_loop(unfinished, advance, carry)
     return last
 
 

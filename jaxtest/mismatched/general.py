@@ -19,7 +19,7 @@ lazy import optax
 from jaxtest.mismatched.basis import EPSILON, Basis, floored, orthogonalise
 from jaxtest.mismatched.lanes import Evaluation, Fits, descend, in_tiles, take, tile_width
 from jaxtest.mismatched.line_search import line_search
-from jaxtest.mismatched.newton import Optimizer, newton
+from jaxtest.mismatched.newton import Optimizer, OptimizerState, newton
 from jaxtest.mismatched.status import RESOLUTION, SHORT_STEP, TOLERANCE, Status, is_at_optimum, is_resolved
 from jaxtest.numerics import deviance, log, log1p
 
@@ -203,20 +203,20 @@ def _on_whitened_coefficients(optimizer: Optimizer, basis: Basis, q: Array) -> O
     optimizer = optax.with_extra_args_support(optimizer)
 
     def update_one(
-        gradient: Array, state: optax.OptState, r: Array, value: Array, q: Array
-    ) -> tuple[Array, optax.OptState]:
+        gradient: Array, state: OptimizerState, r: Array, value: Array, q: Array
+    ) -> tuple[Array, OptimizerState]:
         def loss(r: Array) -> Array:
             return tilted(basis.p0, r @ whitened)[1] - q @ (r @ whitened)
 
         return optimizer.update(gradient, state, r, value=value, grad=gradient, value_fn=loss)
 
-    def init(params: Array) -> tuple[Array, optax.OptState]:
+    def init(params: Array) -> tuple[Array, OptimizerState]:
         r = jnp.zeros((params.shape[1], d))
         return r, jax.vmap(optimizer.init)(r)
 
     def update(
-        gradient: Array, state: tuple[Array, optax.OptState], params: Array, *, value: Array, **_: object
-    ) -> tuple[Array, optax.OptState]:
+        gradient: Array, state: tuple[Array, OptimizerState], params: Array, *, value: Array, **_: object
+    ) -> tuple[Array, OptimizerState]:
         r, inner = state
         step, inner = jax.vmap(update_one)((whitened @ gradient[d:]).T, inner, r, value, q.T)
         return (step @ basis.whitened).T, (r + step, inner)

@@ -6,10 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-lazy import optax
 
 from jaxtest.fusion import lookup
-from jaxtest.mismatched.newton import Optimizer
+from jaxtest.mismatched.newton import Optimizer, OptimizerState
 from jaxtest.mismatched.status import Status
 
 LANES_PER_STRAGGLER = 3  # in the first pass, a tile may leave one lane in this many unfinished
@@ -42,7 +41,7 @@ class _Descent(NamedTuple):
 
     steps: Array  # taken so far
     fits: Fits
-    optimizer_state: optax.OptState
+    optimizer_state: OptimizerState
 
 
 def descend(

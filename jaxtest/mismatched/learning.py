@@ -14,6 +14,7 @@ from jaxtest.divergences import kl
 from jaxtest.features import MAX_FEATURES, as_hypotheses, check_size
 from jaxtest.labels import align, alphabet_of, labelled
 from jaxtest.mismatched.fit import fit_mismatched
+from jaxtest.mismatched.newton import OptimizerState
 
 STARTS = 4
 LEARNING_RATE = 0.1  # for features of unit variance
@@ -31,7 +32,7 @@ class _Ascent(NamedTuple):
     """The state of one run of Adam. A law's share is the part of its divergence that the features keep."""
 
     features: Array  # [d, |A|]: the present ones
-    optimizer_state: optax.OptState
+    optimizer_state: OptimizerState
     best_share: Array  # the highest that the smallest share has been
     best_features: Array  # [d, |A|]: those that had it
 

@@ -10,7 +10,9 @@ lazy import optax
 from jaxtest.fusion import sum_rows
 from jaxtest.numerics import log1p
 
-type Optimizer = optax.GradientTransformation  # an alias is evaluated lazily, so annotations do not import optax
+# An alias is evaluated only when it is looked into, so annotating with these does not import optax.
+type Optimizer = optax.GradientTransformation
+type OptimizerState = optax.OptState
 
 LEAST_DECREMENT = 1e-30  # keeps the damping from being 0 / 0 at the minimum
 LOSS_ROUNDING = 1e-9  # a rise by less than this share of the loss is taken for rounding

@@ -8,6 +8,7 @@ import threading
 import types
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import NamespaceLoader
 from pathlib import Path
 
 from jaxtest.engine import devices
@@ -33,6 +34,17 @@ def _is_users(name: str) -> bool:
         return False
     places = [spec.origin] if spec.has_location else list(spec.submodule_search_locations or ())
     return bool(places) and not any(map(_is_installed, places))
+
+
+def _is_namespace(name: str) -> bool:
+    """Whether a module that is loaded is a package without an `__init__.py`."""
+    spec = getattr(sys.modules.get(name), "__spec__", None)
+    return isinstance(getattr(spec, "loader", None), NamespaceLoader)
+
+
+def _can_be_found(name: str) -> bool:
+    """Whether a top-level module could be imported now, if it were not loaded already."""
+    return any(finder.find_spec(name, None) for finder in sys.meta_path)
 
 
 def _pop_modules(packages: set[str]) -> dict[str, types.ModuleType]:
@@ -87,6 +99,8 @@ class OwnCode:
         """Puts in the sweep's folders and modules, and hides the caller's modules of the same names."""
         importlib.invalidate_caches()
         beside = {module.name for module in pkgutil.iter_modules(self._added)}
+        # `iter_modules` skips a folder without an `__init__.py`, which shadows only another such package.
+        beside |= {name for name in list(sys.modules) if _is_namespace(name) and self._has_folder(name)}
         self._hidden = _pop_modules(set(filter(_is_users, beside)) | {name.partition(".")[0] for name in self._modules})
         self._path_before = sys.path.copy()
         self._modules_before = set(sys.modules)
@@ -105,11 +119,15 @@ class OwnCode:
         sys.path[:] = self._path_before
         beside = {module.name for module in pkgutil.iter_modules(self._added)}
         new = {name for name in sys.modules.keys() - self._modules_before if "." not in name}
-        own = {
-            name for name in new if name.startswith(MODULE_PREFIX) or (_is_users(name) and self._holds(name, beside))
-        }
-        self._modules = _pop_modules(own)
+
+        def is_own(name: str) -> bool:
+            if name.startswith(MODULE_PREFIX):
+                return True
+            # What the caller cannot import came by some route of the files' own, such as a passing entry in `sys.path`.
+            return _is_users(name) and (name in beside or self._has_folder(name) or not _can_be_found(name))
+
+        self._modules = _pop_modules(set(filter(is_own, new)))
         sys.modules.update(self._hidden)
 
-    def _holds(self, name: str, beside: set[str]) -> bool:
-        return name in beside or any((Path(folder) / name).is_dir() for folder in self._added)
+    def _has_folder(self, name: str) -> bool:
+        return any((Path(folder) / name).is_dir() for folder in self._added)

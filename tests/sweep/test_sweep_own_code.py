@@ -1,5 +1,6 @@
 """A user's statistic is known by what it computes on each cell, and its files leave the interpreter as it was."""
 
+import importlib
 import sys
 import types
 
@@ -10,6 +11,7 @@ import pytest
 
 import jaxtest as jt
 from jaxtest import sweep
+from jaxtest.sweep.imports import OwnCode
 
 P0, P1 = [0.6, 0.3, 0.1], [0.2, 0.3, 0.5]
 
@@ -87,3 +89,41 @@ def test_each_sweep_imports_the_modules_beside_its_own_file_and_leaves_none(here
     assert sys.path == path
     assert sys.modules["tools"] is mine
     assert [name for name in sys.modules if name.startswith(("chosen", "tools.", "jaxtest_rules"))] == []
+
+
+def own_symbol(file):
+    """The SYMBOL that a sweep's file ends up with."""
+    return OwnCode([file]).run(file)[0].SYMBOL
+
+
+def test_a_module_from_a_folder_that_was_only_briefly_on_the_path_is_not_left_behind(tmp_path):
+    (tmp_path / "vendor").mkdir()
+    (file := tmp_path / "rules.py").write_text(
+        f"import sys\nsys.path.append({str(tmp_path / 'vendor')!r})\nfrom borrowed import SYMBOL\nsys.path.pop()\n"
+    )
+    for symbol in 2, 0:
+        (tmp_path / "vendor/borrowed.py").write_text(f"SYMBOL = {symbol}")
+        assert own_symbol(file) == symbol
+    assert "borrowed" not in sys.modules
+
+
+def test_a_library_on_the_callers_path_is_imported_only_once(tmp_path, monkeypatch):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/library_of_mine.py").write_text("SYMBOL = 1")
+    monkeypatch.syspath_prepend(tmp_path / "elsewhere")
+    (file := tmp_path / "rules.py").write_text("from library_of_mine import SYMBOL")
+    assert own_symbol(file) == sys.modules.pop("library_of_mine").SYMBOL
+
+
+def test_the_callers_package_without_an_init_file_does_not_stand_in_for_the_sweeps(tmp_path, monkeypatch):
+    for symbol in 2, 0:
+        (tmp_path / f"study{symbol}/bare").mkdir(parents=True)
+        (tmp_path / f"study{symbol}/bare/chosen.py").write_text(f"SYMBOL = {symbol}")
+    (file := tmp_path / "study0/rules.py").write_text("from bare.chosen import SYMBOL")
+    monkeypatch.syspath_prepend(tmp_path / "study2")
+    mine = importlib.import_module("bare.chosen")
+    try:
+        assert own_symbol(file) == 0
+        assert sys.modules["bare.chosen"] is mine
+    finally:
+        del sys.modules["bare"], sys.modules["bare.chosen"]

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import re
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from jaxtest.sweep import archive
 RECEIPT = ".outputs.json"
 _MARKS = ".written"  # the folder of the marks that `Outputs` describes
 _MARK_DIGITS = 32  # of a SHA-256 digest, in a mark's name
+_MARK_NAME = re.compile(f"[0-9a-f]{{{_MARK_DIGITS}}}")
 _MARK_SECONDS = 3600  # how long the mark of a replaced file is kept, for another run that has just read that file
 
 
@@ -25,6 +27,15 @@ def read_receipt(folder: Path) -> dict[str, Any]:
         return {key: receipt[key] for key in ("inputs", "files", "table")}
     except FileNotFoundError, ValueError, LookupError, TypeError:
         return {"inputs": None, "files": {}}
+
+
+def write_receipt(folder: Path, receipt: dict[str, Any], say: Callable[[str], None]) -> None:
+    """Replaces the folder's receipt. A file in its place that is no receipt is kept under another name."""
+    path = folder / RECEIPT
+    if path.exists() and read_receipt(folder)["inputs"] is None:
+        set_aside(path, say)
+    with archive.replacing(path) as file:
+        file.write(json.dumps(receipt).encode())
 
 
 def set_aside(path: Path, say: Callable[[str], None]) -> None:
@@ -85,5 +96,7 @@ class Outputs:
                 figure.unlink(missing_ok=True)
         for mark in set(self._folder.glob(f"{_MARKS}/*")) - self._current:
             with suppress(FileNotFoundError):
-                if time.time() - mark.stat().st_mtime > _MARK_SECONDS:
+                state = mark.stat()
+                is_mark = _MARK_NAME.fullmatch(mark.name) and mark.is_file() and state.st_size == 0
+                if is_mark and time.time() - state.st_mtime > _MARK_SECONDS:
                     mark.unlink()

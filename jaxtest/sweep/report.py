@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
-from jaxtest.sweep import archive, overview, page
+from jaxtest.sweep import overview, page
 from jaxtest.sweep.grid import Cell
-from jaxtest.sweep.outputs import RECEIPT, Outputs, read_receipt
+from jaxtest.sweep.outputs import Outputs, read_receipt, write_receipt
 from jaxtest.sweep.store import Store
 from jaxtest.sweep.summary import Summary
 lazy from jaxtest import plot  # matplotlib takes half a second to import
@@ -43,8 +43,7 @@ def write(
     names = ["summary.csv", "report.html", *(name for name, _, _ in drawn)]
     outputs.tidy(names)
     table = list(itertools.islice(overview.rows(summary), SHORT_TABLE_ROWS + 1))
-    with archive.replacing(store.folder / RECEIPT) as file:
-        file.write(json.dumps({"inputs": inputs, "files": _checksums(store.folder, names), "table": table}).encode())
+    write_receipt(store.folder, {"inputs": inputs, "files": _checksums(store.folder, names), "table": table}, say)
     return table
 
 

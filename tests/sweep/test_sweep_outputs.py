@@ -3,6 +3,7 @@
 import html.parser
 import json
 import math
+import os
 import re
 import shutil
 import subprocess
@@ -170,7 +171,7 @@ def test_a_level_that_the_trials_cannot_resolve_shows_as_a_bound(here, capsys):
     np.testing.assert_allclose(bounds.get_ydata(), [float(row["miss_low"]) for row in here.rows()[1::2]])
 
 
-@pytest.mark.parametrize("name", ["summary.csv", "report.html", "jaxtest.json", "figures/roc_A2.png"])
+@pytest.mark.parametrize("name", ["summary.csv", "report.html", "jaxtest.json", ".outputs.json", "figures/roc_A2.png"])
 def test_a_file_that_we_did_not_write_is_kept(here, name):
     path = here.out / name
     path.parent.mkdir(parents=True)
@@ -179,6 +180,18 @@ def test_a_file_that_we_did_not_write_is_kept(here, name):
         sweep.run(coin(4, "exact"), here.out, figures=name.endswith("png"))
     kept = sorted(each.read_text() for each in here.out.rglob("*.yours*"))
     assert kept == ["there before any run", "written over ours"]
+
+
+def test_only_our_own_marks_are_cleared(here):
+    (marks := here.out / ".written").mkdir(parents=True)
+    (marks / "folder").mkdir()
+    for name, text in {"notes.txt": "mine", "empty": "", "a" * 32: "mine", "b" * 32: ""}.items():
+        (marks / name).write_text(text)
+    before = set(marks.iterdir())
+    for path in before:
+        os.utime(path, (0, 0))
+    sweep.run(coin(4, "exact"), here.out, figures=False)
+    assert before - set(marks.iterdir()) == {marks / ("b" * 32)}
 
 
 def test_our_own_outputs_are_replaced_without_copies_even_when_the_receipt_is_gone(here):

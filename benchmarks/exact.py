@@ -7,6 +7,7 @@ They sum plain probabilities, so they lose errors under 1e-308, and they give no
 import functools
 import itertools
 import math
+import time
 
 import numba
 import numpy as np
@@ -94,6 +95,28 @@ def _enumeration_row(n: int, threshold: float | None, repeats: int) -> dict[str,
     return row
 
 
+def _batch_row(kind: str, method: jt.Exact | jt.MonteCarlo, size: int) -> dict[str, str | float]:
+    """One call for `size` samples of 10 to 60 symbols each, beside a loop of single calls, which it must equal."""
+    generator = np.random.default_rng()
+    law = P0[:3] / P0[:3].sum()
+    x, train0 = generator.multinomial(generator.integers(10, 61, (2, size)), law)
+
+    def p_values(rows: int | slice) -> np.ndarray:
+        if kind == "tests of fit":
+            return jt.p_value(jt.stats.hoeffding, method, x=x[rows], p0=law).value
+        return jt.p_value(jt.stats.gutman, method, x=x[rows], train0=train0[rows]).value
+
+    together = p_values(slice(None))
+    p_values(0)
+    start = time.perf_counter()
+    alone = [p_values(row) for row in range(size)]
+    loop = time.perf_counter() - start
+    np.testing.assert_allclose(together, alone, rtol=1e-12)
+    batch = best_of(functools.partial(p_values, slice(None)), 2)
+    task = f"p_value, {size:,} {kind} on 3 symbols, {type(method).__name__}"
+    return {"task": task, "jaxtest (s)": batch, "loop / batch": loop / batch}
+
+
 def run(quick: bool) -> list[dict[str, str | float]]:
     """Warm times, and each peer's as a multiple of ours."""
     sizes, trials, repeats = ([90], 10**5, 1) if quick else ([125, 215], 10**6, 2)
@@ -116,5 +139,6 @@ def run(quick: bool) -> list[dict[str, str | float]]:
     }
     for name, task in tasks.items():
         task()
-        rows.append({"task": name, "jaxtest (s)": best_of(task, repeats), "NumPy / jaxtest": "", "Numba / jaxtest": ""})
-    return rows
+        rows.append({"task": name, "jaxtest (s)": best_of(task, repeats)})
+    batches = ("tests of fit", jt.Exact()), ("tests of fit", jt.MonteCarlo(10**4)), ("permutation tests", jt.Exact())
+    return rows + [_batch_row(kind, method, 50 if quick else 3000) for kind, method in batches]

@@ -15,6 +15,7 @@ from jaxtest import numerics
 from jaxtest.engine import devices
 from jaxtest.fusion import lookup
 from jaxtest.sampling import bits, inversion, sampler_for, sparse, tables, tree
+from jaxtest.tuning import Tuning
 
 WORDS = 2**14
 
@@ -72,7 +73,7 @@ def _yardstick(task: Any) -> peers.Peer:
 
 
 def run(quick: bool) -> list[Row]:
-    if not devices.on_cpu():
+    if not Tuning.current().on_cpu:
         return [{"sampler": "measured on a CPU only"}]
     cost = rates()
     rows: list[Row] = [{"sampler": f"one {name}, one core", "floor ns": value} for name, value in cost.items()]

@@ -40,10 +40,22 @@ def _clopper_pearson(hits: np.ndarray, trials: int, tail: float, upper: bool) ->
 
 
 class Estimate:
-    """A probability, or an array of them, as NumPy float64: `value`, within the interval `low` to `high`.
+    """A probability with its interval, or an array of them, as NumPy float64.
 
-    `log_value`, `log_low` and `log_high` are their logs, which stay right where the values underflow to 0.
     Indexing an array of estimates gives an `Estimate` too. `float(p)` and `f"{p:.3g}"` go by the value.
+
+    Attributes:
+        value: the estimate.
+        low: the lower end of its interval.
+        high: the upper end.
+        log_value: the log of `value`, which stays right where that underflows to 0.
+        log_low: the log of `low`, likewise.
+        log_high: the log of `high`, likewise.
+
+    Examples:
+        >>> p = Estimate.from_values([0.5, 0.02], low=[0.4, 0.01], high=[0.6, 0.03])
+        >>> p[1]
+        Estimate(value=0.02, low=0.01, high=0.03)
     """
 
     def __init__(self, value: Any, low: Any, high: Any, log_value: Any, log_low: Any, log_high: Any) -> None:

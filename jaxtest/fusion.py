@@ -1,4 +1,4 @@
-"""Quick lookups, and steering XLA's fusion on a CPU, where one lookup keeps all of a fused loop from vectorising."""
+"""Quick lookups and loops, and steering XLA's fusion on a CPU, where one lookup keeps a fused loop scalar."""
 
 import functools
 from collections.abc import Callable
@@ -19,6 +19,16 @@ def scatter(combine: Callable[..., Array], table: Array, index: Array, values: A
     """`table` with `values` combined into it at `index`, by `lax.scatter_add` or its like."""
     layout = lax.ScatterDimensionNumbers((), (0,), (0,))
     return combine(table, index.astype(jnp.uint32).reshape(-1, 1), values.ravel(), layout, mode="drop")
+
+
+def in_tiles(work: Callable[[Array], Array], tile: int, whole: Array) -> Array:
+    """`whole`, overwritten `tile` rows at a time by `work(first row)`. The last tile overlaps the one before."""
+
+    def write(index: Array, whole: Array) -> Array:
+        first = jnp.minimum(index * tile, len(whole) - tile)
+        return lax.dynamic_update_slice_in_dim(whole, work(first), first, 0)
+
+    return lax.fori_loop(0, -(-len(whole) // tile), write, whole)
 
 
 def product(left: Array, right: Array, axis: int = 0) -> Array:

@@ -46,7 +46,9 @@ def lowest_threshold(false_alarm: Estimate, level: float, field: Field = "log_va
 
 def error_at(errors: Estimate, at: int, never: float) -> Estimate:
     """The error at a place on a curve, or `never`, that of the rule after its last threshold."""
-    return errors[at] if at < len(errors.log_value) else Estimate.from_values(never, never, never)
+    if at < len(errors.log_value):
+        return errors[at]
+    return errors[0] if np.isnan(errors.log_value[0]) else Estimate.from_values(never, never, never)  # without p1
 
 
 def lower_share(log_false_alarm: float, log_lower: float, level: float) -> float:
@@ -59,7 +61,7 @@ def lower_share(log_false_alarm: float, log_lower: float, level: float) -> float
 
 def log_mixture(log_first: float, log_second: float, share: float) -> float:
     """The log error of a rule that follows the second of two rules with probability `share`."""
-    with np.errstate(divide="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore"):
         return min(np.logaddexp(np.log1p(-share) + log_first, np.log(share) + log_second), 0)
 
 

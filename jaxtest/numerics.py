@@ -3,8 +3,9 @@
 Most take the gap `a - b` beside `a` and `b`: callers know it more precisely than a subtraction would give it.
 """
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import jax
@@ -13,6 +14,13 @@ import numpy as np
 from jax import Array, lax
 
 STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)  # of 1/z, 1/z³, ... in log Γ(z)
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """The JAX settings that our 64-bit work relies on, for this thread alone. A new thread inherits none."""
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield
 
 
 def real(values: Any) -> Array:

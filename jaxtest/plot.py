@@ -101,6 +101,9 @@ def roc(ax: Axes, results: Mapping[str, Result], *, log: bool = False) -> None:
         results: The results by name, as `evaluate` returns them.
         log: Whether to draw the miss against the false alarm on log axes instead, which shows both tails.
 
+    Raises:
+        ValueError: If a result has no misses, because its problem has no `p1`.
+
     Examples:
         >>> import jaxtest as jt
         >>> problem = jt.Problem([0.8, 0.2], [0.4, 0.6], n=10)
@@ -112,6 +115,8 @@ def roc(ax: Axes, results: Mapping[str, Result], *, log: bool = False) -> None:
     """
     for index, (name, result) in enumerate(results.items()):
         false_alarm, miss = result.curve.false_alarm, result.curve.miss
+        if np.isnan(miss.value).all():
+            raise ValueError(f"results[{name!r}] has no ROC, as its problem has no p1; try errors_by_threshold")
         keep = _visible_points(false_alarm.value, miss.value, log)
         false_alarm, miss = false_alarm[keep], miss[keep]
         x = np.stack([false_alarm.value, false_alarm.low, false_alarm.high])

@@ -1,45 +1,82 @@
-"""What is to be decided: two laws and the sample sizes."""
+"""What is to be decided: the laws and the sample sizes."""
 
+import functools
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxtest.checks import FLOAT64_ROUNDING, MAX_SAMPLES, as_count, as_law
+from jaxtest.checks import FLOAT64_ROUNDING, MAX_SAMPLES, Values, as_count, as_law
 from jaxtest.labels import align, alphabet_of, rounding_of
+from jaxtest.model import Model
+from jaxtest.sources import Multinomial
+
+
+def _as_laws(p0: Values, p1: Values | None, train_laws: Values | None) -> dict[str, np.ndarray]:
+    """The laws that are given, checked and on one alphabet, by name."""
+    given = {"p0": p0} if p1 is None else {"p0": p0, "p1": p1}
+    if train_laws is not None:
+        pair = align({"train_laws": train_laws})["train_laws"]
+        if not hasattr(pair, "__len__") or len(pair) != 2 or np.ndim(pair[0]) == 0:
+            raise ValueError(f"train_laws must be a pair of laws, one for each class, not {train_laws!r:.80}")
+        given |= {"train_laws[0]": pair[0], "train_laws[1]": pair[1]}
+    laws = align({name: as_law(name, law) for name, law in given.items()})
+    for name, law in laws.items():
+        if len(law) != len(laws["p0"]):
+            raise ValueError(
+                f"p0 and {name} must have the same length, but have {len(laws['p0'])} and {len(law)} symbols"
+            )
+        law.flags.writeable = False
+    return laws
 
 
 @dataclass(frozen=True, init=False, eq=False)
 class Problem:
-    """Decide whether n samples come from `p0` (hypothesis 0) or from `p1`, both of shape [|A|].
+    """Decide whether n samples come from `p0` (hypothesis 0) or from `p1` (hypothesis 1).
 
-    `n_train` is the size of the training sample from each law: one number, or a pair (N0, N1).
     Labelled laws are matched by label, and kept in the order of `p0`.
 
-    >>> Problem([0.8, 0.2], [0.4, 0.6], n=50, n_train=20).n_train
-    (20, 20)
+    Args:
+        p0: the law under hypothesis 0, [|A|].
+        p1: the law under hypothesis 1. Without it only false alarms are found, and every miss and AUC is NaN.
+        n: the length of the test sample.
+        n_train: the length of the training sample from each class: one number, or a pair (N0, N1).
+        train_laws: a pair of laws that the training samples follow, in place of `p0` and `p1`.
+
+    Raises:
+        ValueError: if a law is none, the laws are on different alphabets, or a size is out of range.
+
+    Examples:
+        >>> Problem([0.8, 0.2], [0.4, 0.6], n=50, n_train=20).n_train
+        (20, 20)
+        >>> Problem([0.8, 0.2], n=50).p1 is None
+        True
     """
 
     p0: np.ndarray
-    p1: np.ndarray
+    p1: np.ndarray | None
     n: int
     n_train: tuple[int, int]
+    train_laws: tuple[np.ndarray, np.ndarray] | None
 
-    def __init__(self, p0: Any, p1: Any, n: Any, n_train: Any = 0) -> None:
-        laws = list(align({"p0": as_law("p0", p0), "p1": as_law("p1", p1)}).values())
-        if len(laws[0]) != len(laws[1]):
-            raise ValueError(f"p0 and p1 must have the same length, but have {len(laws[0])} and {len(laws[1])} symbols")
-        for law in laws:
-            law.flags.writeable = False
+    def __init__(
+        self, p0: Values, p1: Values | None = None, n: Any = None, n_train: Any = 0, *, train_laws: Values | None = None
+    ) -> None:
+        if n is None:
+            raise ValueError(
+                "a problem needs n, the length of the test sample, as in Problem(p0, p1, n) or Problem(p0, n=n)"
+            )
+        laws = _as_laws(p0, p1, train_laws)
         sizes = list(n_train) if np.ndim(n_train) else [n_train] * 2
         if len(sizes) != 2:
             raise ValueError(f"n_train must be one size or a pair of them, not {n_train!r:.80}")
         vars(self).update(
-            p0=laws[0],
-            p1=laws[1],
+            p0=laws["p0"],
+            p1=laws.get("p1"),
             n=as_count("n", n, least=1, limit=MAX_SAMPLES),
             n_train=tuple(as_count("n_train", size, least=0, limit=MAX_SAMPLES) for size in sizes),
+            train_laws=None if train_laws is None else (laws["train_laws[0]"], laws["train_laws[1]"]),
         )
 
     @property
@@ -58,15 +95,28 @@ class Problem:
         """The relative rounding that p0 and p1 arrived with: 2^-24 from float32, and 2^-53 from float64 or if exact."""
         return max(rounding_of(self.p0), FLOAT64_ROUNDING), max(rounding_of(self.p1), FLOAT64_ROUNDING)
 
+    @functools.cached_property
+    def model(self) -> Model:
+        """The problem as the engine sees it. The hypotheses share each trial's training data."""
+        known = {"p0": self.p0} if self.p1 is None else {"p0": self.p0, "p1": self.p1}
+        sources: dict[tuple[int, int], Multinomial] = {}  # one for each law and size, whose sampler is then built once
+
+        def source(law: np.ndarray, size: int) -> Multinomial:
+            return sources.setdefault((id(law), size), Multinomial(np.asarray(law), size))
+
+        tests = {f"x{index}": source(law, self.n) for index, law in enumerate(known.values())}
+        classes = enumerate(zip(self.train_laws or known.values(), self.n_train, strict=False))
+        training = {f"train{index}": source(law, size) for index, (law, size) in classes if size}
+        hypotheses = tuple({"x": test} | {name: name for name in training} for test in tests)
+        return Model(tests | training, hypotheses, known)
+
     def resized(self, n: Any, n_train: Any) -> Problem:
         """The problem with the same laws, labels and rounding, and these sample sizes."""
-        return Problem(self.p0, self.p1, n, n_train)
+        return Problem(self.p0, self.p1, n, n_train, train_laws=self.train_laws)
 
-    def _content(self) -> tuple[Any, ...]:
-        content: tuple[Any, ...] = (self.p0.tobytes(), self.p1.tobytes(), self.n, self.n_train)
-        if self.labels is None and max(self.rounding) == FLOAT64_ROUNDING:
-            return content
-        return *content, self.labels, self.rounding
+    def _content(self) -> tuple[Hashable, ...]:
+        laws = (None if law is None else law.tobytes() for law in (self.p0, self.p1, *(self.train_laws or ())))
+        return *laws, self.n, self.n_train, self.labels, self.rounding
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Problem) and self._content() == other._content()

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtest.checks import as_numbers
 from jaxtest.estimates import Estimate, Frequency
 from jaxtest.levels import error_at, is_within, log_miss_bound, log_mixture, lower_share, lowest_threshold
+from jaxtest.model import Model
 from jaxtest.problem import Problem
 
 __all__ = ["Curve", "Estimate", "Frequency", "Moments", "OperatingPoint", "Result"]
@@ -24,7 +25,20 @@ class Curve(NamedTuple):
 
 
 class Moments(NamedTuple):
-    """A statistic under one hypothesis: the mean and variance of its finite values, and the chance of each infinity."""
+    """A summary of a statistic under one hypothesis.
+
+    Attributes:
+        mean: of its finite values.
+        variance: of its finite values.
+        minus_infinity: the chance that it is -inf.
+        plus_infinity: the chance that it is +inf.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> result = jt.evaluate(jt.Problem([0.5, 0.5], n=8), {"first": lambda x: x[0]}, jt.Exact())["first"]
+        >>> round(result.moments[0].mean, 6), round(result.moments[0].variance, 6)
+        (4.0, 2.0)
+    """
 
     mean: float
     variance: float
@@ -33,9 +47,21 @@ class Moments(NamedTuple):
 
 
 class OperatingPoint(NamedTuple):
-    """A rule and its errors. It decides 1 when `statistic >= threshold`, which for a NaN threshold is never.
+    """A rule and its errors, as `Result.at_false_alarm` gives them.
 
-    A randomised rule also decides 1, with `lower_probability`, when `statistic >= lower_threshold`.
+    Attributes:
+        threshold: the rule decides 1 when `statistic >= threshold`, which for NaN is never.
+        false_alarm: P(decide 1 | hypothesis 0).
+        miss: P(decide 0 | hypothesis 1).
+        lower_threshold: a randomised rule may also decide 1 when `statistic >= lower_threshold`.
+        lower_probability: the chance that it then does.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> problem = jt.Problem([0.5, 0.5], [0.9, 0.1], n=5)
+        >>> point = jt.evaluate(problem, {"first": lambda x: x[0]}, jt.Exact())["first"].at_false_alarm(0.05)
+        >>> print(f"{point.threshold:.0f} {point.false_alarm:.5f} {point.miss:.5f}")
+        5 0.03125 0.40951
     """
 
     threshold: float
@@ -63,12 +89,27 @@ class Result:
     """How often one statistic errs on one problem.
 
     `thresholds`, `false_alarm` and `miss` have an entry for each threshold that was asked for, in that order,
-    or else for each on the whole `curve`. `auc` is P(statistic under 1 > statistic under 0), with ties counting
-    half. `moments[h]` describes the statistic under hypothesis h. `trials` is 0 where nothing was sampled.
-    `coarse` says of each threshold on the curve whether several values lie between it and the next.
+    or else for each on the whole `curve`.
+
+    Attributes:
+        problem: what was evaluated.
+        method: the name of the method.
+        trials: how many were sampled under each hypothesis, or 0 if none.
+        curve: both errors at every threshold that the method kept.
+        reported: where on the curve the user's thresholds are, if any were given.
+        auc: P(statistic under 1 > statistic under 0), with ties counting half.
+        moments: the statistic's `Moments` under each hypothesis.
+        coarse: for each threshold on the curve, whether several values lie between it and the next.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> problem = jt.Problem([0.5, 0.5], [0.9, 0.1], n=5)
+        >>> result = jt.evaluate(problem, {"first": lambda x: x[0]}, jt.Exact(), thresholds=[4, 5])["first"]
+        >>> result.false_alarm.value.round(5).tolist()
+        [0.1875, 0.03125]
     """
 
-    problem: Problem
+    problem: Problem | Model
     method: str
     trials: int
     curve: Curve
@@ -100,6 +141,16 @@ class Result:
 
         The interval of `miss` covers the true miss at that level: it allows for the doubt about the threshold,
         and for the gaps of a coarse curve. Where the result does not `resolve` the level, it reaches up to 1.
+
+        Args:
+            level: the most false alarm that is allowed, from 0 to 1.
+            randomized: whether the rule may toss a coin.
+
+        Returns:
+            The rule and its errors.
+
+        Raises:
+            ValueError: if `level` is no probability.
         """
         level = _as_level(level)
         thresholds, false_alarms, misses = self.curve

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ import jaxtest as jt
 
 PACKAGE = Path(jt.__file__).parent
 FLOORS = [
-    "labels checks numerics fusion laws counts samples features sampling divergences mismatched",
+    "labels checks numerics fusion tuning laws counts samples features sampling divergences mismatched",
     "stats theory",
-    "problem estimates levels results engine",
+    "sources model problem estimates levels results engine",
     "cli __init__ __main__ sweep plot planning",
 ]
 FLOOR = {name: floor for floor, names in enumerate(FLOORS) for name in names.split()}
@@ -28,6 +29,11 @@ def imports():
                 yield from ((part, (prefix + alias.name).split(".")) for alias in node.names)
 
 
+def files_with(pattern):
+    paths = PACKAGE.rglob("*.py")
+    return {path.relative_to(PACKAGE).as_posix() for path in paths if re.search(pattern, path.read_text("utf-8"))}
+
+
 def test_imports_point_downward():
     inside = {(part, name[1]) for part, name in imports() if name[0] == "jaxtest" and name[1:]}
     assert len(inside) > 20
@@ -40,6 +46,22 @@ def test_imports_point_downward():
 def test_only_the_mismatched_fit_imports_optax_and_nothing_imports_private_jax():
     assert {part for part, name in imports() if name[0] == "optax"} == {"mismatched"}
     assert [name for _, name in imports() if name[:2] in (["jax", "experimental"], ["jax", "_src"])] == []
+
+
+def test_only_tracing_opens_a_trace():
+    assert files_with(r"jax\.extend|jax import .*extend|\.eqns\b") <= {
+        path.relative_to(PACKAGE).as_posix() for path in (PACKAGE / "engine" / "tracing").glob("*.py")
+    }
+    assert files_with(r"jax\.extend")
+
+
+def test_only_tuning_asks_for_the_platform():
+    assert files_with(r"default_backend|\.platform\b|memory_stats") == {"tuning.py"}
+    assert files_with(r"platform_dependent") == {"fusion.py"}  # which leaves the choice to the compiler
+
+
+def test_float64_is_switched_on_in_one_place():
+    assert files_with(r"enable_x64\(True") == {"numerics.py"}
 
 
 def test_every_public_name_is_documented():

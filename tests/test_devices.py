@@ -14,10 +14,13 @@ import pytest
 from scipy import stats
 
 import jaxtest as jt
-from jaxtest.engine import blocks, devices, prepare
-from jaxtest.engine.tracing import tabulation
-from jaxtest.planning import tables
+from jaxtest.engine import devices, prepare
+from jaxtest.engine.exact import tables
+from jaxtest.engine.monte_carlo import blocks
+from jaxtest.engine.tracing import binding, tabulation
 from jaxtest.sampling import sampler_for
+from jaxtest.sources import Multinomial
+from jaxtest.tuning import Tuning
 
 P0, P1 = jt.laws.zipf(5), jt.laws.uniform(5)
 SETTINGS = {
@@ -44,8 +47,7 @@ def lower_for_cuda(kernel, *arguments, **static):
 
 @pytest.fixture
 def as_if_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(devices, "on_cpu", lambda: False)
-    monkeypatch.setattr(devices, "block_size", lambda: 2**18)
+    monkeypatch.setattr(Tuning, "current", lambda: Tuning.for_accelerator(2**18))
     with devices.settings():
         yield
 
@@ -59,14 +61,14 @@ def test_samplers_lower_for_cuda(as_if_on_a_gpu, kind):
 
 
 def test_statistics_lower_for_cuda(as_if_on_a_gpu):
-    for bound in prepare(jt.Problem(P0, P1, 9, 9), RULES).values():
+    for bound in prepare(jt.Problem(P0, P1, 9, 9).model, RULES).values():
         counts = dict.fromkeys(bound.samples, np.ones((1, 5, 1024), np.int32))
         assert lower_for_cuda(blocks.score_counts, bound, counts).shape == (1024,)
 
 
 def test_tabulated_statistics_lower_for_cuda(as_if_on_a_gpu):
-    plain = prepare(jt.Problem(P0, P1, 9, 9), {"g": jt.stats.gutman})["g"]
-    bound = tabulation.tabulated(plain, dict.fromkeys(plain.samples, (P0, 9)), 10**6)
+    plain = prepare(jt.Problem(P0, P1, 9, 9).model, {"g": jt.stats.gutman})["g"]
+    bound = tabulation.tabulated(plain, dict.fromkeys(plain.samples, Multinomial(P0, 9)), 10**6)
     counts = dict.fromkeys(bound.samples, np.ones((1, 5, 64), np.int32))
     assert lower_for_cuda(blocks.score_counts, bound, counts).shape == (64,)
     row, build = np.ones(5, np.int32), jax.jit(tabulation._entries.__wrapped__, static_argnums=(0, 1, 2))
@@ -77,13 +79,13 @@ def test_tabulated_statistics_lower_for_cuda(as_if_on_a_gpu):
 def test_the_short_form_lowers_for_cuda(as_if_on_a_gpu):
     p, n = REGIMES["Sparse"]
     symbols = lower_for_cuda(blocks.draw_symbols, sampler_for(p, n, 1), np.uint64(1), 0, shape=(1, 64), length=128)
-    bound = prepare(jt.Problem(p, p, n), {"h": jt.stats.hoeffding})["h"].shortened(128)
+    bound = binding.shortened(prepare(jt.Problem(p, p, n).model, {"h": jt.stats.hoeffding})["h"], 128)
     assert lower_for_cuda(blocks.score_symbols, bound, {"x": symbols}, {"p0": p}, size=len(p)).shape == (64,)
 
 
 def test_the_weights_of_tables_lower_for_cuda(as_if_on_a_gpu):
     exported = jax.export.export(jax.jit(tables._log_weights.__wrapped__), platforms=["cuda"])
-    assert exported(np.ones((2, 5)), np.ones((2, 5, 64), np.int32)).out_avals[0].shape == (64,)
+    assert exported((np.ones((2, 5, 64), np.int32), np.ones((2, 5, 64)))).out_avals[0].shape == (64,)
 
 
 def own_products(x, p0):
@@ -93,14 +95,16 @@ def own_products(x, p0):
 
 @pytest.mark.parametrize("rule", [*RULES.values(), own_products], ids=[*RULES, "own"])
 def test_a_statistic_is_the_same_program_for_new_laws(rule):
-    first, second = (prepare(jt.Problem(*laws, 20, 30), {"r": rule})["r"] for laws in [(P0, P1), (P1, P0[::-1])])
+    first, second = (prepare(jt.Problem(*laws, 20, 30).model, {"r": rule})["r"] for laws in [(P0, P1), (P1, P0[::-1])])
     assert first.program == second.program
 
 
 @pytest.mark.parametrize("rule", [jt.stats.hoeffding, own_products])
 def test_cpu_kernels_avoid_what_xla_does_not_vectorise(rule):
     with devices.settings(jax.devices("cpu")[0]):
-        bound = tabulation.tabulated(prepare(jt.Problem(P0, P1, 50), {"r": rule})["r"], {"x": (P0, 50)}, 10**7)
+        bound = tabulation.tabulated(
+            prepare(jt.Problem(P0, P1, 50).model, {"r": rule})["r"], {"x": Multinomial(P0, 50)}, 10**7
+        )
         text = blocks.score_counts.lower(bound, {"x": np.ones((4, 5, 4096), np.int32)}, 4).compile().as_text()
     assert " dot(" in text
     assert "operand_precision={highest" not in text
@@ -109,7 +113,7 @@ def test_cpu_kernels_avoid_what_xla_does_not_vectorise(rule):
 
 @pytest.mark.parametrize("rule", [RULES["mismatched"], own_products])
 def test_a_gpu_keeps_every_digit_of_float32_products(as_if_on_a_gpu, rule):
-    bound = prepare(jt.Problem(P0, P1, 50), {"r": rule})["r"]
+    bound = prepare(jt.Problem(P0, P1, 50).model, {"r": rule})["r"]
     exported = jax.export.export(jax.jit(blocks.score_counts.__wrapped__), platforms=["cuda"])
     text = exported(bound, {"x": np.ones((1, 5, 4096), np.int32)}, 1).mlir_module()
     products = re.findall(r"dot_general.*xf32>.*", text)
@@ -145,7 +149,7 @@ def test_the_accelerator_path_agrees_with_the_cpu_path(request):
 
 SCRIPT = """
 import hashlib, jax, jaxtest as jt
-from jaxtest.engine import trials
+from jaxtest.engine.monte_carlo import trials
 used, scores = set(), trials.Trials._block
 def block(self, *span):
     found = scores(self, *span)

@@ -13,7 +13,9 @@ from scipy import stats as reference
 from scipy.special import rel_entr
 
 import jaxtest as jt
-from jaxtest.engine import devices, enumeration, exact, prepare, weighted
+from jaxtest.engine import devices, prepare, weighted
+from jaxtest.engine.exact import passes, walks
+from jaxtest.tuning import Tuning
 
 P0, P1 = np.array([0.5, 0.3, 0.2]), np.array([0.2, 0.25, 0.55])
 
@@ -29,9 +31,9 @@ def second(x):
 @pytest.fixture
 def binned(monkeypatch):
     """Small problems take the route of large ones, in several units."""
-    monkeypatch.setattr(exact, "MAX_DISTINCT", 10)
-    monkeypatch.setattr(exact, "STEPS", 2)
-    monkeypatch.setattr(exact, "BINNED_STEPS", 3)
+    monkeypatch.setattr(passes, "MAX_DISTINCT", 10)
+    monkeypatch.setattr(passes, "STEPS", 2)
+    monkeypatch.setattr(passes, "BINNED_STEPS", 3)
 
 
 def by_sequences(problem, rule, samples):
@@ -164,8 +166,8 @@ def test_multiplied_probabilities_agree_with_added_logs(monkeypatch, p0, p1, siz
 
     problem = jt.Problem(p0, p1, sizes[0], sizes[1:])
     whole = run(problem, statistic, np.arange(2.05, 9))
-    monkeypatch.setattr(exact, "MAX_DISTINCT", -1)
-    monkeypatch.setattr(exact, "lanes_for", lambda cells: 16)
+    monkeypatch.setattr(passes, "MAX_DISTINCT", -1)
+    monkeypatch.setattr(Tuning, "lanes", lambda *_: 16)
     walked = run(problem, statistic, whole.thresholds)
     for error in "false_alarm", "miss":
         np.testing.assert_allclose(*(getattr(each, error).log_value for each in (walked, whole)), atol=1e-11)
@@ -179,24 +181,6 @@ def test_few_values_among_many_types_are_all_kept(statistic):
     null, alternative = (reference.binom.pmf(np.arange(n + 1), n, p) for p in (0.3, 0.31))
     assert len(result.thresholds) == n + 3
     assert result.auc.low == result.auc.high == pytest.approx(alternative @ (np.cumsum(null) - null / 2), rel=1e-10)
-
-
-@pytest.mark.parametrize(
-    ("p0", "p1", "statistic", "auc"),
-    [
-        ([1.0], [1.0], jt.stats.hoeffding, 0.5),
-        (P0, P0, jt.stats.likelihood_ratio, 0.5),
-        (P0, P0, jt.stats.hoeffding, 0.5),
-        ([0.5, 0.5, 0], [0, 0, 1], jt.stats.likelihood_ratio, 1),
-        (P0, P1, lambda: 3.0, 0.5),
-        (P0, P1, lambda x: jnp.inf, 0.5),
-    ],
-)
-def test_degenerate_problems(p0, p1, statistic, auc):
-    result = run(jt.Problem(p0, p1, 7), statistic)
-    assert result.auc.low == result.auc.high == pytest.approx(auc, abs=1e-14)
-    assert (result.false_alarm.value[0], result.miss.value[0]) == (1, 0)
-    assert result.at_false_alarm(0.05, randomized=True).miss.value == pytest.approx(0.95 if auc == 0.5 else 0)
 
 
 def test_a_probability_of_1e_300():
@@ -214,11 +198,7 @@ def test_infinities_and_nan_of_either_sign_have_their_own_bins(x64, cuts):
     assert bins[-1] == grid.size - 1
 
 
-@pytest.mark.parametrize("in_bins", [False, True])
-def test_nan_is_an_error_only_where_it_can_happen(request, in_bins):
-    if in_bins:
-        request.getfixturevalue("binned")
-
+def test_in_bins_too_nan_is_an_error_only_where_it_can_happen(binned):
     def rule(x):
         return jnp.where((x[0] == 1) & (x[1] == 2), jnp.nan, x[0] + jnp.sqrt(x[1]))
 
@@ -243,10 +223,10 @@ def test_work_over_the_budget_is_refused_with_its_count():
 
 @pytest.mark.parametrize(("law", "n"), [([0, 0.5, 0.2, 0, 0.3, 0], 5), ([0.2, 0.1, 0.1, 0, 0.3, 0.3], 2)])
 def test_the_walk_visits_each_type_once_in_the_order_of_ranks(x64, law, n):
-    types = enumeration.Types(jt.Problem(law, law, n, 2), ["x", "train0"])
+    types = walks.Types(jt.Problem(law, law, n, 2).model, ["x", "train0"])
     ranks = np.arange(types.count)
-    log_probability = enumeration.chances(types.walks(), types.positions(ranks))
-    following = jax.jit(enumeration.step)(types.walks(), types.positions(ranks), True)
+    log_probability = walks.chances(types.walks(), types.positions(ranks))
+    following = jax.jit(walks.step)(types.walks(), types.positions(ranks), True)
     counts = types.at(ranks)
     assert len(np.unique(np.vstack(list(counts.values())), axis=1).T) == types.count
     expected = reference.multinomial.pmf(counts["x"].T, n, law) * reference.multinomial.pmf(counts["train0"].T, 2, law)
@@ -273,7 +253,7 @@ def test_no_rule_beats_the_likelihood_ratio(seed):
 
 @pytest.mark.parametrize("most_distinct", [10, 10**6])
 def test_threads_do_not_change_a_bit(binned, monkeypatch, most_distinct):
-    monkeypatch.setattr(exact, "MAX_DISTINCT", most_distinct)
+    monkeypatch.setattr(passes, "MAX_DISTINCT", most_distinct)
     results = []
     for threads in "13":
         monkeypatch.setenv("JAXTEST_THREADS", threads)
@@ -291,13 +271,13 @@ def test_new_laws_and_sizes_compile_nothing(compiled, statistic):
 
 @pytest.mark.parametrize("n", [10, 10**5])
 def test_the_kernel_lowers_for_cuda(n):
-    problem = jt.Problem(P0, P1, n, 5)
+    model = jt.Problem(P0, P1, n, 5).model
     with devices.settings():
-        bound, ranks = prepare(problem, {"rule": jt.stats.gutman})["rule"], np.arange(8)
-        types = enumeration.Types(problem, bound.samples, logs=n != 10)
+        bound, ranks = prepare(model, {"rule": jt.stats.gutman})["rule"], np.arange(8)
+        types = walks.Types(model, bound.samples, logs=n != 10)
         walk, grid = (bound, types.walks(), types.positions(ranks)), weighted.Grid.fit([P0, P1], [], np.arange(9.0), 64)
-        unit = jax.jit(lambda *arguments: tuple(exact._walk_into_bins.__wrapped__(*arguments)[0]))
-        single = jax.jit(lambda *arguments: exact._advance.__wrapped__(*arguments)[1][0])
+        unit = jax.jit(lambda *arguments: tuple(passes._walk_into_bins.__wrapped__(*arguments)[0]))
+        single = jax.jit(lambda *arguments: passes._advance.__wrapped__(*arguments)[1][0])
         exported = jax.export.export(unit, platforms=["cuda"])(*walk, ranks.astype(np.int32), grid)
         assert jax.export.export(single, platforms=["cuda"])(*walk, ranks > 0).out_avals[0].shape == (8,)
     assert math.prod(exported.out_avals[2].shape) == 2 * grid.size

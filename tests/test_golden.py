@@ -20,7 +20,12 @@ def errors(p0, p1, n, statistic, method, threshold):
     result = jt.evaluate(jt.Problem(p0, p1, n, n), {"rule": statistic}, method, thresholds=threshold)["rule"]
     point = result.at_false_alarm(0.05)
     found = result.false_alarm[0], result.miss[0], result.auc, point.miss
-    return [*(float(each) for each in found), float(point.miss.high), result.moments[0].mean, result.moments[1].variance]
+    return [
+        *(float(each) for each in found),
+        float(point.miss.high),
+        result.moments[0].mean,
+        result.moments[1].variance,
+    ]
 
 
 def hoeffding(p0, p1, n, trials, threshold):

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 import jaxtest as jt
-from jaxtest.engine import exact
+from jaxtest.engine.exact import passes
 from jaxtest.estimates import Frequency
 
 P0, P1 = np.array([0.45, 0.35, 0.2]), np.array([0.3, 0.4, 0.3])
@@ -65,8 +65,8 @@ def test_a_level_that_no_threshold_meets_is_resolved():
 
 @pytest.mark.parametrize("most_opened", [10**6, 3])
 def test_exact_brackets_a_level_on_a_coarse_curve_and_lands_on_one_that_it_is_given(monkeypatch, most_opened):
-    monkeypatch.setattr(exact, "MAX_DISTINCT", 10)
-    monkeypatch.setattr(exact, "MOST_OPENED", most_opened)
+    monkeypatch.setattr(passes, "MAX_DISTINCT", 10)
+    monkeypatch.setattr(passes, "MOST_OPENED", most_opened)
     problem, levels = jt.Problem(P0, P1, 700), (1e-12, 1e-25)
     coarse, aimed = run(problem, jt.Exact()), run(problem, jt.Exact(levels=levels))
     for level, randomized in [(levels[0], False), (levels[1], False), (levels[1], True)]:

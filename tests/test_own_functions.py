@@ -1,5 +1,6 @@
 """Users' functions: their integers, their scalars, their own `jit`, their marks, and their checkpoints."""
 
+import dataclasses
 import functools
 
 import jax
@@ -10,7 +11,7 @@ from checkpoints import Saves
 from scipy import stats
 
 import jaxtest as jt
-from jaxtest.engine import devices
+from jaxtest import tuning
 
 PROBLEM = jt.Problem([0.5, 0.3, 0.2], [0.2, 0.3, 0.5], 10)
 
@@ -126,6 +127,6 @@ def test_a_checkpoint_serves_only_the_same_units(monkeypatch):
     kept = Saves(stop=3)
     with pytest.raises(KeyboardInterrupt):
         run(jt.stats.hoeffding, method=jt.MonteCarlo(10**6), checkpoint=kept)
-    monkeypatch.setattr(devices, "block_size", lambda: 2**16)
+    monkeypatch.setattr(tuning, "CPU", dataclasses.replace(tuning.CPU, block=2**16))
     resumed, whole = (run(jt.stats.hoeffding, method=jt.MonteCarlo(10**6), checkpoint=each) for each in (kept, None))
     np.testing.assert_equal(resumed.to_arrays(), whole.to_arrays())

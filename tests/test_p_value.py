@@ -11,8 +11,9 @@ from scipy import stats as reference
 from scipy.special import rel_entr
 
 import jaxtest as jt
+from jaxtest.engine.exact.tables import Tables
 from jaxtest.engine.rare_event import RareEventWarning
-from jaxtest.planning.tables import Tables
+from jaxtest.sources import Hypergeometric
 
 P0 = [0.5, 0.3, 0.2]
 SIMULATED = [jt.MonteCarlo(100_000, seed=1), jt.RareEvent(50_000, seed=1)]
@@ -49,7 +50,7 @@ def test_agrees_with_every_permutation_ties_included(x, train0):
 
 @pytest.mark.parametrize(("pooled", "n"), [([3, 0, 5, 1, 2], 4), ([3, 0, 5, 1, 2], 9), ([1] * 7, 3), ([2, 9], 5)])
 def test_tables_are_ranked_once_each(pooled, n):
-    tables = Tables(np.array(pooled), n, jt.Exact())
+    tables = Tables(Hypergeometric(np.array(pooled), n), jt.Exact().charge)
     expected = [row for row in itertools.product(*(range(m + 1) for m in pooled)) if sum(row) == n]
     assert sorted(map(tuple, tables.at(np.arange(tables.count))[0].T)) == expected
 
@@ -118,7 +119,11 @@ def test_any_array_like_will_do(wrap):
         ("hoeffding", {"x": [2.5, 3, 4], "p0": P0}, "whole numbers, but holds 2.5"),
         ("hoeffding", {"x": [0, 2, 1, 1, 0, 2], "p0": P0}, "count_symbols"),
         ("hoeffding", {"x": ["a", "b", "a"], "p0": P0}, "x must be an array of real numbers"),
-        ("hoeffding", {"x": [[1, 2, 3]], "p0": P0}, "x must be a vector"),
+        ("hoeffding", {"x": [[1, 2, 3], [1, -2, 3]], "p0": P0}, "^row 1: x holds a negative"),
+        ("hoeffding", {"x": [[[1, 2, 3], [0, 0, 0]]], "p0": P0}, r"^row \(0, 1\): x holds no samples"),
+        ("hoeffding", {"x": [[1, 2, 3], [1, 1, 1], [10**6] * 3], "p0": P0}, "^row 2: Exact would enumerate"),
+        ("gutman", {"x": [[1] * 9, [10**7] * 9], "train0": [[2] * 9, [10**7] * 9]}, "^row 1: .*the limit is budget"),
+        ("gutman", {"x": [[1, 2]] * 2, "train0": [[1, 2]] * 3}, "as many rows"),
         ("hoeffding", {"x": [0, 0, 0], "p0": P0}, "x holds no samples"),
         ("hoeffding", {"x": [1, 2, 3], "p0": [5, 3, 2]}, "p0 must sum to 1"),
         ("hoeffding", {"x": [1, 2, 3]}, "either the law p0 or the counts train0"),
@@ -143,3 +148,58 @@ def test_a_width_sets_the_number_of_trials(statistic, against):
     p = by(jt.MonteCarlo(10**12, width=0.004))
     assert 0.002 < p.high - p.low <= 0.004
     assert abs(p.value - by(jt.Exact()).value) < 0.004
+
+
+def batch(rows, seed):
+    """Counts of unequal totals, of which some repeat and some lack a symbol."""
+    generator = np.random.default_rng(seed)
+    return generator.multinomial(generator.integers(1, 12, rows), [0.3, 0.3, 0.4])
+
+
+def test_a_batch_of_binomial_tests():
+    x = batch(300, seed=0).reshape(20, 15, 3)
+    p = jt.p_value(first, jt.Exact(), x=x, p0=P0)
+    np.testing.assert_allclose(p.value, reference.binom.sf(x[..., 0] - 1, x.sum(axis=-1), 0.5), rtol=1e-12)
+
+
+def test_a_batch_of_fishers_tests():
+    tables = np.random.default_rng(1).integers(1, 40, (300, 2, 2))
+    p = jt.p_value(jt.stats.fisher, jt.Exact(), x=tables[:, 0], train0=tables[:, 1])
+    np.testing.assert_allclose(p.value, [reference.fisher_exact(table).pvalue for table in tables], rtol=1e-10)
+
+
+@pytest.mark.filterwarnings("ignore::jaxtest.engine.rare_event.RareEventWarning")
+@pytest.mark.parametrize(
+    ("method", "rows"), [(jt.Exact(), 30), (jt.MonteCarlo(2000), 12), (jt.RareEvent(2000), 3)], ids=str
+)
+@pytest.mark.parametrize("kind", ["fit", "permutation", "one training sample", "both redrawn"])
+def test_each_row_of_a_batch_is_what_it_is_alone(method, rows, kind):
+    x, train0 = batch(rows, seed=2), batch(rows, seed=3)
+    statistic, law, others = {
+        "fit": (jt.stats.hoeffding, P0, None),
+        "permutation": (jt.stats.gutman, None, train0),
+        "one training sample": (jt.stats.variation, None, train0[0]),
+        "both redrawn": (jt.stats.gutman, P0, train0),
+    }[kind]
+    together = jt.p_value(statistic, method, x=x, p0=law, train0=others)
+    for row in range(rows):
+        other = others[row] if np.ndim(others) == 2 else others
+        alone = jt.p_value(statistic, method, x=x[row], p0=law, train0=other)
+        found = together[row]
+        np.testing.assert_allclose([found.low, found.value, found.high], [alone.low, alone.value, alone.high], 1e-12)
+
+
+@pytest.mark.parametrize("method", [jt.Exact(), *SIMULATED])
+def test_a_permutation_test_of_a_statistic_that_names_only_x(method):
+    p = jt.p_value(first, method, x=[8, 2], train0=[3, 7])
+    assert p.value == pytest.approx(reference.hypergeom.sf(7, 20, 11, 10), rel=0.06)
+
+
+@pytest.mark.parametrize("against", [{"p0": [0.5, 0.5]}, {"train0": [[0, 2], [3, 3]]}])
+def test_a_nan_under_the_null_names_its_row(against):
+    with pytest.raises(ValueError, match=r"^row 1: .* is NaN at x=\[5, "):
+        jt.p_value(lambda x: jnp.sqrt(4 - x[0]), jt.Exact(), x=[[1, 1], [2, 3]], **against)
+
+
+def test_an_empty_batch():
+    assert jt.p_value(first, jt.Exact(), x=np.zeros((0, 3), int), p0=P0).value.shape == (0,)

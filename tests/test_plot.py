@@ -99,3 +99,12 @@ def test_saving_gives_png_and_pdf_unless_a_suffix_is_named(ax, tmp_path):
     plot.save(ax.figure, tmp_path / "new" / "level 0.05")
     plot.save(ax.figure, tmp_path / "new" / "one.svg")
     assert {path.name for path in tmp_path.glob("new/*")} == {"level 0.05.png", "level 0.05.pdf", "one.svg"}
+
+
+def test_a_problem_without_p1_has_false_alarms_to_draw_and_no_roc():
+    results = jt.evaluate(jt.Problem([0.5, 0.5], n=10), {"h": jt.stats.hoeffding}, jt.Exact())
+    ax = Figure().subplots()
+    plot.errors_by_threshold(ax, results["h"])
+    assert ax.lines[0].get_ydata().min() == pytest.approx(2 / 1024)
+    with pytest.raises(ValueError, match="no p1"):
+        plot.roc(ax, results)

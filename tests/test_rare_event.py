@@ -1,6 +1,5 @@
 """RareEvent against Exact and closed forms, and the honesty of its intervals."""
 
-import dataclasses
 import functools
 
 import jax
@@ -11,8 +10,9 @@ from scipy import stats as reference
 from scipy.special import logsumexp
 
 import jaxtest as jt
-from jaxtest.engine import devices, intervals, pilot, prepare, proposals, rare_event, targets, weighted
-from jaxtest.engine.rare_event import RareEventWarning
+from jaxtest.engine import devices, prepare, weighted
+from jaxtest.engine.rare_event import RareEventWarning, intervals, pilot, proposals, simulation, targets
+from jaxtest.sources import Hypergeometric
 
 P0, P1 = np.array([0.5, 0.3, 0.2]), np.array([0.2, 0.3, 0.5])
 
@@ -129,8 +129,9 @@ def test_weights_that_only_one_tilt_reaches_are_not_trusted_however_even():
 def test_each_component_is_drawn_from_the_density_that_weights_it(shuffled):
     problem = jt.Problem([0.7, 0.25, 0.05], P1, 5, 4)
     with devices.settings():
-        bound = prepare(problem, {"rule": jt.stats.gutman})["rule"]
-        target = targets.Shuffle(bound, np.array([3, 4, 2]), 5) if shuffled else targets.Hypothesis(bound, problem, 0)
+        bound = prepare(problem.model, {"rule": jt.stats.gutman})["rule"]
+        dealt = Hypergeometric(np.array([3, 4, 2]), 5)
+        target = targets.Shuffle(bound, dealt) if shuffled else targets.targets_of(problem.model, bound)[0]
         tilts = np.stack([target.laws, target.laws[:, ::-1]])
         proposal = proposals.Proposal(target, tilts, np.stack([0.2 * target.laws, 9 * tilts[1]]), np.array([0.5, 20]))
         for component, shares in enumerate(np.eye(len(proposal.kinds))):
@@ -146,46 +147,10 @@ def test_each_component_is_drawn_from_the_density_that_weights_it(shuffled):
             assert reference.chi2.sf(((seen - expected) ** 2 / expected)[common].sum(), common.sum()) > 1e-4
 
 
-@pytest.mark.filterwarnings("ignore::jaxtest.engine.rare_event.RareEventWarning")
-@pytest.mark.parametrize(
-    ("p0", "p1", "n", "statistic"),
-    [
-        ([1.0], [1.0], 5, jt.stats.hoeffding),
-        (P0, P1, 1, jt.stats.hoeffding),
-        (P0, P0, 9, jt.stats.likelihood_ratio),
-        ([0.5, 0.5, 0], [0, 0, 1], 9, jt.stats.likelihood_ratio),
-        (P0, P1, 9, lambda: 3.0),
-        (P0, P1, 9, lambda x: jnp.where(x[0] > 4, -jnp.inf, jnp.inf)),
-    ],
-)
-def test_degenerate_problems(p0, p1, n, statistic):
-    asked = [np.inf, 3.0, 0.8, 0.0, -np.inf]
-    result, truth = (run(jt.Problem(p0, p1, n), statistic, by, asked) for by in (jt.RareEvent(20_000), jt.Exact()))
-    for name in ("false_alarm", "miss", "auc"):
-        ours, theirs = getattr(result, name), getattr(truth, name)
-        np.testing.assert_allclose(ours.value, theirs.value, atol=0.02)
-        assert np.all((ours.low - 0.01 <= theirs.value) & (theirs.value <= ours.high + 0.01))
-    np.testing.assert_allclose(result.moments, truth.moments, atol=0.02)
-
-
-def test_nan_is_an_error():
-    with pytest.raises(ValueError, match=r"'rule' is NaN at x=\[0, "):
-        run(jt.Problem(P0, P1, 50), lambda x: x[0] / x[0], jt.RareEvent(1000))
-
-
 @pytest.mark.parametrize("settings", [{"trials": 99}, {"seed": -1}, {"confidence": 95}, {"levels": [0.1, 0]}])
 def test_bad_settings_are_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         jt.RareEvent(**{"trials": 1000} | settings)
-
-
-def test_a_seed_fixes_the_result_whatever_the_threads_and_other_statistics(monkeypatch):
-    problem, method, results = jt.Problem(P0, P1, 100), jt.RareEvent(70_000, seed=2**70), []
-    for threads, others in [("1", {}), ("3", {"other": two_sided})]:
-        monkeypatch.setenv("JAXTEST_THREADS", threads)
-        results.append(jt.evaluate(problem, others | {threads: jt.stats.hoeffding}, method)[threads].to_arrays())
-    np.testing.assert_equal(*results)
-    assert run(problem, jt.stats.hoeffding, dataclasses.replace(method, seed=1)).auc.value != results[0]["auc.value"]
 
 
 def test_new_laws_and_sizes_compile_nothing(compiled):
@@ -203,14 +168,14 @@ def test_the_kernels_lower_for_cuda():
 
     problem, lanes = jt.Problem(P0, P1, 5, 5), np.arange(8)
     with devices.settings():
-        target = targets.Hypothesis(prepare(problem, {"rule": jt.stats.gutman})["rule"], problem, 0)
+        target = targets.targets_of(problem.model, prepare(problem.model, {"rule": jt.stats.gutman})["rule"])[0]
         mixture = proposals.Proposal(target, target.laws[None], target.laws[None], np.ones(1))
         settings, arrays = (mixture._densities, mixture.shares), mixture._arrays(np.ones((2, 3, 8), np.int32))
         assert shapes(proposals._draw, np.uint64(0), (lanes, np.ones((3, 8)), 1.0 * lanes, lanes)) == [(3, 8)]
         assert shapes(proposals._parts, *settings, arrays) == [(8,), (3, 8)]
         assert shapes(proposals._density, *settings, mixture._rays, mixture.by_chance, (lanes, *arrays)) == [(8,), (8,)]
         grid = weighted.Grid.fit([P0], [], np.zeros(1), 64)
-        assert shapes(rare_event._tally, 1.0 * lanes, np.zeros((4, 8)), grid)[2] == (4, 65)
+        assert shapes(simulation._tally, 1.0 * lanes, np.zeros((4, 8)), grid)[2] == (4, 65)
 
 
 @pytest.mark.slow

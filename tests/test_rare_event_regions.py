@@ -12,7 +12,7 @@ from scipy import stats as reference
 from scipy.signal import convolve2d
 
 import jaxtest as jt
-from jaxtest.engine import pilot
+from jaxtest.engine.rare_event import pilot
 
 pytestmark = pytest.mark.filterwarnings("ignore::jaxtest.engine.rare_event.RareEventWarning")
 

@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import typing
 from pathlib import Path
 
 import pytest
@@ -32,10 +33,10 @@ def entries(value, title):
 
 
 def parameters(value):
-    """The arguments that a user passes. An enumeration has none, and nor has a class that only inherits Python's."""
+    """The arguments that a user passes. An enumeration or protocol has none, nor a class that inherits Python's."""
     if inspect.isclass(value):
         constructors = (value.__init__, value.__new__)
-        if hasattr(value, "__members__") or not any(map(inspect.isfunction, constructors)):
+        if hasattr(value, "__members__") or typing.is_protocol(value) or not any(map(inspect.isfunction, constructors)):
             return set()
     return {name for name in inspect.signature(value).parameters if not name.startswith("_")}
 

@@ -12,6 +12,7 @@ from scipy.special import rel_entr
 import jaxtest as jt
 from jaxtest.engine import devices, prepare, scoring
 from jaxtest.engine.tracing import tabulation
+from jaxtest.sources import Multinomial
 
 P0, P1 = np.array([0.6, 0.3, 0.1 - 1e-4, 1e-4, 0.0]), np.array([0.1, 0.2, 0.3, 0.0, 0.4])
 WEIGHTS = np.arange(1.0, 6)
@@ -35,9 +36,10 @@ def both(statistic, n, trials=10**9):
     problem, generator = jt.Problem(P0, P1, n, (n + 7, n + 3)), np.random.default_rng(0)
     samples = {"x": (P1, n), "train0": (P0, n + 7), "train1": (P1, n + 3)}
     counts = {name: generator.multinomial(size, law, 4096).T for name, (law, size) in samples.items()}
+    sources = {name: Multinomial(*sample) for name, sample in samples.items()}
     with devices.settings():
-        plain = prepare(problem, {"rule": statistic})["rule"]
-        bounds = tabulation.tabulated(plain, samples, trials), plain
+        plain = prepare(problem.model, {"rule": statistic})["rule"]
+        bounds = tabulation.tabulated(plain, sources, trials), plain
         return *bounds, [scoring.scores(bound, counts) for bound in bounds]
 
 

@@ -15,7 +15,8 @@ from jax.scipy.special import gammaln, xlogy
 from scipy import stats
 
 import jaxtest as jt
-from jaxtest.engine import exact, ties
+from jaxtest.engine import ties
+from jaxtest.engine.exact import passes
 
 METHODS = [jt.Exact(), jt.MonteCarlo(200_000), jt.RareEvent(30_000)]
 
@@ -122,7 +123,7 @@ def noisy_where_rare(x):
 @pytest.mark.parametrize("method", [*METHODS, "bins"], ids=str)
 def test_each_value_goes_by_its_own_error_whatever_other_trials_do(method, monkeypatch):
     if method == "bins":
-        monkeypatch.setattr(exact, "MAX_DISTINCT", -1)
+        monkeypatch.setattr(passes, "MAX_DISTINCT", -1)
         method = jt.Exact()
     problem, x = jt.Problem([0.45, 0.45, 0.1], [0.6, 0.3, 0.1], 20), np.array(types(20, 3))
     millionths = 100_000 * x[:, 0] + x[:, 1] * (x[:, 2] > 0)

@@ -1,70 +1,65 @@
-"""The engine: `evaluate` checks the statistics, and hands them as a job to a method."""
+"""The engine, which knows no particular statistic. Every question takes the same four steps:
 
-import dataclasses
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Protocol
+1. A `Model` says what is drawn in a trial, and which draws a statistic sees under each hypothesis.
+2. `prepare` traces each statistic, which checks it and ties it to the model.
+3. A method runs the `Job`, and finds each statistic's `Distribution` under each hypothesis.
+4. A view reads those: `curves` for `evaluate`, and `tails` for `p_value`.
+"""
 
-import numpy as np
+from collections.abc import Callable, Mapping
 
-from jaxtest.checks import as_numbers
-from jaxtest.engine import devices
-from jaxtest.engine.job import Checkpoint, Job
-from jaxtest.engine.thresholds import without_rounding
-from jaxtest.engine.tracing.binding import Statistic, prepare
+from jaxtest.checks import Values
+from jaxtest.engine import curves, devices
+from jaxtest.engine.job import Checkpoint, Job, Method, check_method
+from jaxtest.engine.tails import Question, p_values
+from jaxtest.engine.tracing.binding import prepare
+from jaxtest.engine.tracing.bound import Statistic
+from jaxtest.model import Model
 from jaxtest.problem import Problem
 from jaxtest.results import Result
 
-__all__ = ["Checkpoint", "Method", "evaluate", "prepare"]
-
-
-class Method(Hashable, Protocol):
-    """A way to find error probabilities: `MonteCarlo`, `Exact` or `RareEvent`."""
-
-    def run(self, job: Job) -> dict[str, Result]:
-        """A result for each of the job's statistics."""
-
-
-def _as_thresholds(thresholds: Any) -> np.ndarray:
-    array = np.atleast_1d(as_numbers("thresholds", thresholds))
-    if array.ndim != 1 or not array.size or np.isnan(array).any():
-        raise ValueError(f"thresholds must be a number or a list of numbers, none NaN, not {thresholds!r:.80}")
-    return array
-
-
-def _as_given(result: Result, thresholds: np.ndarray) -> Result:
-    """`result`, showing the `thresholds` that it was asked for in place of those lowered for their rounding."""
-    shown = result.curve.thresholds.copy()
-    shown[result.reported] = thresholds
-    return dataclasses.replace(result, curve=result.curve._replace(thresholds=np.maximum.accumulate(shown)))
+__all__ = ["Checkpoint", "Method", "Question", "Statistic", "evaluate", "p_values", "prepare"]
 
 
 def evaluate(
-    problem: Problem,
+    problem: Problem | Model,
     statistics: Mapping[str, Statistic],
     method: Method,
     *,
-    thresholds: Any = None,
+    thresholds: Values | None = None,
     progress: Callable[[float], None] | None = None,
     checkpoint: Checkpoint | None = None,
 ) -> dict[str, Result]:
-    """How often each rule `statistic >= threshold` errs on `problem`: {name: function} -> {name: Result}.
+    """How often each rule `statistic >= threshold` errs on `problem`.
 
-    A statistic is a function of one trial, and gets whichever of `x`, `train0`, `train1`, `p0` and `p1` it
-    names, each of shape [|A|]. Without `thresholds`, the engine chooses them to trace the whole ROC.
-    `progress` is called with the fraction done. With a `checkpoint`, an interrupted run goes on from where it was.
+    Args:
+        problem: the laws and sample sizes.
+        statistics: functions of one trial, by name. Each gets whichever of `x`, `train0`, `train1`, `p0` and `p1`
+            it names, of shape [|A|].
+        method: `MonteCarlo(trials)`, `Exact()` or `RareEvent(trials)`.
+        thresholds: where to report the errors. By default the engine chooses them, to trace the whole ROC.
+        progress: called with the fraction that is done.
+        checkpoint: where to keep tallies, so that an interrupted run goes on from where it was.
 
-    >>> import jaxtest as jt
-    >>> problem = jt.Problem([0.8, 0.2], [0.4, 0.6], n=20, n_train=20)
-    >>> result = jt.evaluate(problem, {"gutman": jt.stats.gutman}, jt.MonteCarlo(10**6))["gutman"]
-    >>> round(float(result.auc.value), 2)
-    0.94
+    Returns:
+        A `Result` for each name.
+
+    Raises:
+        ValueError: if a statistic cannot run on the problem or is NaN on a trial, or the method cannot do the work.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> problem = jt.Problem([0.8, 0.2], [0.4, 0.6], n=20, n_train=20)
+        >>> print(f"{jt.evaluate(problem, {'g': jt.stats.gutman}, jt.Exact())['g'].auc:.2f}")
+        0.94
     """
-    if isinstance(method, type) or not hasattr(method, "run"):
-        raise ValueError(f"method must be MonteCarlo(trials), Exact() or RareEvent(trials), not {method!r:.80}")
-    given = None if thresholds is None else _as_thresholds(thresholds)
-    asked = None if given is None else without_rounding(given)
-    job = Job(problem, prepare(problem, statistics), asked, progress, checkpoint, repr(method))
+    check_method(method)
+    if not isinstance(problem, Problem | Model):
+        raise ValueError(f"problem must be a jaxtest.Problem, not {problem!r:.80}")
+    model = problem.model if isinstance(problem, Problem) else problem
+    given = curves.Given.of(thresholds)
+    job = Job(model, prepare(model, statistics), method, given.asked, progress=progress, checkpoint=checkpoint)
     with devices.settings():
-        results = method.run(job)
+        distributions = method.run(job)
     job.report(1.0)
-    return results if given is None else {name: _as_given(result, given) for name, result in results.items()}
+    return {name: curves.result(problem, each, given) for name, each in distributions.items()}

@@ -10,6 +10,8 @@ import jax
 import numpy as np
 
 from jaxtest.checks import as_count
+from jaxtest.numerics import in_float64
+from jaxtest.tuning import Tuning, local_devices
 
 # Each host thread runs its own kernel. If XLA also split every loop among the cores, two would be no faster than one.
 # And XLA can take a loop over whole tiles for a small one, which it then compiles without vectorising.
@@ -23,58 +25,33 @@ CPU_OPTIONS = {
 np.empty(31 << 20, np.uint8)
 
 
-def available() -> list[Any]:
-    """Every local device, or only the one that the user made JAX's default."""
-    chosen = jax.default_device.value
-    if chosen is None or isinstance(chosen, str):
-        return jax.local_devices(backend=chosen)
-    return [chosen]
-
-
 def host() -> Any:
     """The CPU, whichever devices are in use."""
     return jax.local_devices(backend="cpu")[0]
-
-
-def on_cpu() -> bool:
-    """Whether the work runs on the host's own cores."""
-    return available()[0].platform == "cpu"
 
 
 def threads() -> int:
     """Host threads that launch work: one a core, or two an accelerator so that it never waits for the host."""
     if setting := os.environ.get("JAXTEST_THREADS"):
         return as_count("JAXTEST_THREADS", int(setting) if setting.isdecimal() else setting, least=1, limit=4096)
-    if not on_cpu():
-        return 2 * len(available())
+    if not Tuning.current().on_cpu:
+        return 2 * len(local_devices())
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def block_size() -> int:
-    """Counts in a block of trials. On a CPU it stays in cache; elsewhere it is long enough to hide a launch."""
-    if on_cpu():
-        return 2**20
-    memory = (available()[0].memory_stats() or {}).get("bytes_limit", 2**33)
-    return min(2**26, 1 << (memory // 512).bit_length() - 1)
 
 
 def describe() -> str:
     """The devices in use, such as "cpu (2 threads)"."""
-    devices = available()
+    devices = local_devices()
     kind = devices[0].device_kind if len(devices) == 1 else f"{len(devices)} x {devices[0].device_kind}"
-    return f"{kind} ({threads()} threads)" if on_cpu() else kind
+    return f"{kind} ({threads()} threads)" if Tuning.current().on_cpu else kind
 
 
 @contextlib.contextmanager
 def settings(device: Any = None) -> Iterator[None]:
     """The JAX settings that the engine relies on, for this thread alone. A new thread inherits none."""
-    with (
-        jax.enable_x64(True),
-        jax.numpy_dtype_promotion("standard"),
-        jax.numpy_rank_promotion("allow"),
-        contextlib.nullcontext() if device is None else jax.default_device(device),
-        jax.default_matmul_precision("default" if on_cpu() else "highest"),  # as in `fusion.product`
-    ):
+    placed = contextlib.nullcontext() if device is None else jax.default_device(device)
+    # Only a GPU has to be asked for full precision: see `fusion.product`.
+    with in_float64(), placed, jax.default_matmul_precision("default" if Tuning.current().on_cpu else "highest"):
         yield
 
 

@@ -1,38 +1,45 @@
-"""A statistic's fingerprint on a problem, by which stored work is known to be its own."""
+"""A statistic's fingerprint on a model, by which stored work is known to be its own."""
 
 import hashlib
 
 import numpy as np
 
 from jaxtest.engine import devices
-from jaxtest.engine.enumeration import sample_laws
 from jaxtest.engine.scoring import scores
 from jaxtest.engine.tracing import fingerprints
-from jaxtest.engine.tracing.binding import Bound
-from jaxtest.problem import Problem
+from jaxtest.engine.tracing.bound import Bound
+from jaxtest.model import Model
+from jaxtest.sampling import bits
+from jaxtest.sources import Multinomial, Source
+from jaxtest.tuning import CPU
 
 PROBE_COUNTS = 2**16  # in the probe trials of each kind, over all symbols
-MOST_PROBES, FEWEST_PROBES = 512, 8
+FEWEST_PROBES, MOST_PROBES = 8, 384
 
 
-def _probe_trials(problem: Problem, sample: str, generator: np.random.Generator) -> np.ndarray:
-    """Counts [|A|, trials] under each hypothesis, and from laws all over the simplex, for the tails."""
-    size, laws = sample_laws(problem, sample)
-    trials = int(np.clip(PROBE_COUNTS // problem.alphabet_size, FEWEST_PROBES, MOST_PROBES))
-    anywhere = generator.dirichlet(np.ones(problem.alphabet_size), trials) * laws.any(axis=0)
+def _probe_trials(source: Source, generator: np.random.Generator, trials: int) -> np.ndarray:
+    """Counts [*shape, 2 trials]. Half of a multinomial's come from laws all over the simplex, for the tails."""
+    if not isinstance(source, Multinomial):
+        states = bits.states(generator.integers(2**63, dtype=np.uint64), 0, 2 * trials)
+        return np.asarray(source.sampler(2 * trials, CPU).draw(states))
+    anywhere = generator.dirichlet(np.ones(source.shape), trials) * (source.law > 0)
     anywhere /= anywhere.sum(axis=1, keepdims=True)
-    return np.concatenate([generator.multinomial(size, law, trials) for law in (laws[0], laws[-1], anywhere)]).T
+    return np.concatenate([generator.multinomial(source.total, law, trials) for law in (source.law, anywhere)]).T
 
 
-def fingerprint(problem: Problem, statistic: Bound) -> str:
-    """A digest that changes whenever what the statistic computes on `problem` does, and never with its name.
+def fingerprint(model: Model, statistic: Bound) -> str:
+    """A digest that changes whenever what the statistic computes on `model` does, and never with its name.
 
     A trace shows all of that, unless the statistic calls out of JAX. Then its values on probe trials count too.
     """
     digest = hashlib.sha256(fingerprints.of_trace(statistic))
-    if fingerprints.runs_foreign_code(statistic):
-        generator = np.random.default_rng(0)
-        counts = {sample: _probe_trials(problem, sample, generator) for sample in statistic.samples}
-        with devices.settings(devices.host()):  # so that a login node and a GPU node agree
-            digest.update(scores(statistic, counts).tobytes())
+    if not fingerprints.runs_foreign_code(statistic):
+        return digest.hexdigest()
+    generator = np.random.default_rng(0)
+    trials = int(np.clip(PROBE_COUNTS // statistic.width, FEWEST_PROBES, MOST_PROBES))
+    with devices.settings(devices.host()):  # so that a login node and a GPU node agree
+        for hypothesis in range(len(model.hypotheses)):
+            sources = model.sources(statistic.samples, hypothesis)
+            counts = {sample: _probe_trials(source, generator, trials) for sample, source in sources.items()}
+            digest.update(scores(statistic.tuned(CPU), counts).tobytes())
     return digest.hexdigest()

@@ -7,16 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxtest.engine.devices import kernel, on_cpu
-from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.devices import kernel
+from jaxtest.engine.tracing.bound import Bound
 
 _score = kernel(lambda bound, counts: bound.score(counts))
-
-
-def lanes_for(cells: int) -> int:
-    """Trials in a block, for `cells` counts a trial: a power of two that keeps a CPU in cache or a GPU busy."""
-    most, room = (2**12, 2**16) if on_cpu() else (2**17, 2**23)
-    return min(most, 1 << max(room // max(cells, 1), 2).bit_length() - 1)
 
 
 def in_blocks(function: Callable[[Any], Any], arrays: Any, lanes: int) -> Any:
@@ -35,11 +29,11 @@ def scores(bound: Bound, counts: Mapping[str, np.ndarray], lanes: int | None = N
     """The statistic [trials] on its inputs [|A|, trials]: counts, and for the short form also laws."""
     inputs = {name: counts[name] for name in bound.program.inputs}
     inputs |= {sample: counts[sample].astype(np.int32, copy=False) for sample in bound.samples}
-    return in_blocks(functools.partial(_score, bound), inputs, lanes or lanes_for(sum(map(len, inputs.values()))))
+    return in_blocks(functools.partial(_score, bound), inputs, lanes or bound.lanes)
 
 
 def refuse_nan(bound: Bound, values: np.ndarray, counts: Mapping[str, np.ndarray]) -> None:
     """Raise the statistic's error for the first NaN among `values` [lanes], the scores of `counts` [|A|, lanes]."""
     if np.isnan(values).any():
         lane = np.argmax(np.isnan(values))
-        raise bound.nan_error({sample: counts[sample][:, lane] for sample in bound.samples})
+        raise bound.nan_error({sample: counts[sample][..., lane] for sample in bound.samples})

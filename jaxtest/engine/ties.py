@@ -12,7 +12,8 @@ import numpy as np
 
 from jaxtest.engine.scoring import scores
 from jaxtest.engine.tracing import rounding
-from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.tracing.bound import Bound
+from jaxtest.tuning import power_of_two_under
 
 type Inputs = Callable[[np.ndarray], Mapping[str, np.ndarray]]  # which trials -> their counts [|A|, trials]
 
@@ -28,7 +29,7 @@ TINY = np.finfo(float).tiny  # XLA takes anything smaller for 0
 
 def among(counts: Mapping[str, np.ndarray]) -> Inputs:
     """The `Inputs` of trials whose counts [|A|, trials] are at hand."""
-    return lambda trials: {name: array[:, trials] for name, array in counts.items()}
+    return lambda trials: {name: array[..., trials] for name, array in counts.items()}
 
 
 class Errors:
@@ -36,8 +37,7 @@ class Errors:
 
     def __init__(self, statistic: Bound) -> None:
         self._bound = statistic.error_bound()
-        cells = statistic.program.shape[0] * len(statistic.program.inputs)
-        self.lanes = 1 << int(np.clip(WITNESS_COUNTS // cells, FEWEST_WITNESSES, MOST_WITNESSES)).bit_length() - 1
+        self.lanes = power_of_two_under(np.clip(WITNESS_COUNTS // statistic.width, FEWEST_WITNESSES, MOST_WITNESSES))
 
     def of(self, values: np.ndarray, inputs: Inputs, trials: np.ndarray | None = None) -> np.ndarray:
         """The bound for each of `values`, which are those of these `trials`, or else of the first ones."""
@@ -176,7 +176,9 @@ class Ties:
                 values.append(pilot[chosen])
                 counts.append(inputs(chosen))
         together = np.concatenate([np.zeros(0), *values])
-        joined = {name: np.concatenate([each[name] for each in counts], axis=1) for name in counts[0]} if counts else {}
+        joined = (
+            {name: np.concatenate([each[name] for each in counts], axis=-1) for name in counts[0]} if counts else {}
+        )
         return cls(errors, thresholds, together, errors.of(together, among(joined)))
 
     def in_doubt(self, values: np.ndarray) -> np.ndarray:

@@ -16,8 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxtest.engine.enumeration import SHALLOW
-from jaxtest.engine.thresholds import in_gaps
+from jaxtest.engine.distributions import Points, in_gaps
 from jaxtest.engine.ties import Ties
 from jaxtest.fusion import lookup, scatter, unfused
 from jaxtest.numerics import log
@@ -25,6 +24,7 @@ from jaxtest.results import Moments
 
 # A cell of the grid is an eighth of an octave: a float64's sign, exponent and first three bits.
 CELLS = 2**15
+LOG_RANGE = -1380.0  # probabilities from e to this power up to 1 fit in a float64 together, once scaled
 FOLD = 4  # lanes that share a running sum, which spares loads and stores
 
 
@@ -143,19 +143,10 @@ class Tally(NamedTuple):
             np.logaddexp.accumulate(padded[:, :0:-1], axis=1)[:, ::-1],
         )
 
-    def probabilities(self) -> np.ndarray:
-        """The first two kinds of weight [2, bins], each scaled to sum to 1."""
-        mass = np.exp(self.log_mass[:2] - self.log_mass[:2].max(axis=1, keepdims=True))
+    def probabilities(self, kinds: int = 2) -> np.ndarray:
+        """The first kinds of weight [kinds, bins], each scaled to sum to 1."""
+        mass = np.exp(self.log_mass[:kinds] - self.log_mass[:kinds].max(axis=1, keepdims=True))
         return mass / mass.sum(axis=1, keepdims=True)
-
-
-class Points(NamedTuple):
-    """The points of a curve."""
-
-    thresholds: np.ndarray
-    first_bins: np.ndarray  # the first bin that each decides as 1
-    coarse: np.ndarray  # whether several values lie between each threshold and the next
-    reported: np.ndarray | None  # where the user's thresholds are among them
 
 
 class Bins(NamedTuple):
@@ -166,8 +157,8 @@ class Bins(NamedTuple):
     thresholds: np.ndarray  # those given, ascending
     cuts: np.ndarray  # what a bin must reach for each
 
-    def points(self, given: np.ndarray | None) -> Points:
-        """A threshold in the gap under each bin, and those `given`, in the user's order."""
+    def points(self) -> tuple[Points, np.ndarray]:
+        """A threshold in the gap under each bin, and those given; and the first bin that reaches each."""
         low, high = self.tally.low, self.tally.high
         first_bins = np.flatnonzero(np.isfinite(low))
         thresholds = in_gaps(np.append(-np.inf, high)[first_bins], low[first_bins])
@@ -179,7 +170,7 @@ class Bins(NamedTuple):
         thresholds = np.insert(thresholds, places, extra)
         values_before = np.append(0, np.cumsum(1 + self.mixed))
         coarse = np.diff(values_before[first_bins], append=values_before[-1]) > 1
-        return Points(thresholds, first_bins, coarse, None if given is None else thresholds.searchsorted(given))
+        return Points(thresholds, coarse), first_bins
 
     def auc(self) -> tuple[float, float]:
         """A bracket on the AUC from the first two kinds of weight. Its ends meet if every bin is a tie."""
@@ -232,7 +223,7 @@ class Running(NamedTuple):
     """A tally and a summary in the making, on the device.
 
     Each bin's sums are relative to its `peaks`, the heaviest weight so far, so that none underflows. Weights
-    come as logs, but those of a `shallow` walk come times exp(-SHALLOW / 2) and need no peaks.
+    come as logs, or if `linear` as plain numbers times exp(-LOG_RANGE / 2), which need no peaks.
     """
 
     low: Array  # [bins]
@@ -243,11 +234,11 @@ class Running(NamedTuple):
     squares: list[Array]
 
     @classmethod
-    def start(cls, grid: Grid, kinds: int, lanes: int, *, shallow: bool = False) -> Running:
+    def start(cls, grid: Grid, kinds: int, lanes: int, *, linear: bool = False) -> Running:
         """For an even number of `kinds` of weight."""
         low, high, peak, zero = (jnp.full(grid.size, value) for value in (np.inf, -np.inf, -1e308, 0.0))
         gaps = [jnp.zeros(lanes // math.gcd(lanes, FOLD))] * len(grid.middles)
-        return cls(low, high, [] if shallow else [peak] * kinds, [zero + 0j] * (kinds // 2), gaps, gaps)
+        return cls(low, high, [] if linear else [peak] * kinds, [zero + 0j] * (kinds // 2), gaps, gaps)
 
     def add(self, grid: Grid, values: Array, chances: Sequence[Array]) -> Running:
         """With `values` [lanes] and their weights [kinds][lanes], of which the first are those of the hypotheses."""
@@ -261,7 +252,7 @@ class Running(NamedTuple):
             scaled = [unfused(grid.spans, functools.partial(jnp.exp, row)) for row in logs]
             weights = list(map(jnp.exp, chances[: len(grid.middles)]))
         else:
-            scaled, weights = list(chances), [row * math.exp(SHALLOW / 2) for row in chances]
+            scaled, weights = list(chances), [row * math.exp(LOG_RANGE / 2) for row in chances]
 
         def with_moment(totals: list[Array], power: int) -> list[Array]:
             def folded(total: Array, weight: Array, middle: Array) -> Array:
@@ -281,7 +272,7 @@ class Running(NamedTuple):
         )
 
     def finish(self, grid: Grid) -> tuple[Tally, Summary]:
-        scales = jnp.stack(self.peaks) if self.peaks else SHALLOW / 2
+        scales = jnp.stack(self.peaks) if self.peaks else LOG_RANGE / 2
         sums = jnp.stack(_unpaired(self.sums))
         mass = jnp.where(jnp.isfinite(self.low), sums * jnp.exp(scales), 0)[: len(grid.middles)].sum(axis=1)
         shift, square = (
@@ -296,13 +287,12 @@ def merge(done: tuple[Tally, Summary], more: tuple[Tally, Summary]) -> tuple[Tal
     return done[0].add(more[0]), done[1].add(more[1])
 
 
-def moments(tally: Tally, summary: Summary) -> tuple[Moments, Moments]:
-    """Each hypothesis's moments, from a tally whose first two kinds of weight are theirs."""
+def moments(tally: Tally, summary: Summary) -> list[Moments]:
+    """Each hypothesis's moments, from a tally whose first kinds of weight are theirs."""
 
     def under(hypothesis: int, mass: np.ndarray) -> Moments:
         finite = summary.mass[hypothesis] > 0
         mean, variance = (float(field[hypothesis]) if finite else np.nan for field in summary[1:])
         return Moments(mean, variance, float(mass[tally.high == -np.inf].sum()), float(mass[tally.low == np.inf].sum()))
 
-    null, alternative = tally.probabilities()
-    return under(0, null), under(1, alternative)
+    return [under(hypothesis, mass) for hypothesis, mass in enumerate(tally.probabilities(len(summary.mass)))]

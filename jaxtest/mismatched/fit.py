@@ -14,8 +14,8 @@ from jaxtest.checks import as_numbers, as_operand, check_one_alphabet, is_traced
 from jaxtest.features import check_size
 from jaxtest.labels import align, unlabelled
 from jaxtest.mismatched.newton import Optimizer, is_newton
-from jaxtest.mismatched.solver import Solution, in_float64, solve
-from jaxtest.numerics import finite_or_zero
+from jaxtest.mismatched.solver import Solution, solve
+from jaxtest.numerics import finite_or_zero, in_float64
 
 
 class Fit(NamedTuple):

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxtest.fusion import lookup
 from jaxtest.mismatched.newton import Optimizer, OptimizerState
 from jaxtest.mismatched.status import Status
+from jaxtest.tuning import Tuning
 
 LANES_PER_STRAGGLER = 3  # in the first pass, a tile may leave one lane in this many unfinished
 
@@ -123,5 +124,8 @@ def _queue(pending: Array, count: Array) -> tuple[Array, Array]:
 
 def tile_width(lanes: int, entries_per_lane: int, most: int) -> int:
     """How many lanes to work on at once: what fits a CPU's cache, up to `most`, or enough to fill a GPU."""
-    fitting = min(most, 2**17 // entries_per_lane) if jax.default_backend() == "cpu" else 2**25 // entries_per_lane
+    tuning = Tuning.current()
+    fitting = tuning.fit_entries // entries_per_lane
+    if tuning.on_cpu:
+        fitting = min(fitting, most)
     return max(1, min(lanes, fitting))

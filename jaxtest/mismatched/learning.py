@@ -15,6 +15,7 @@ from jaxtest.features import MAX_FEATURES, as_hypotheses, check_size
 from jaxtest.labels import align, alphabet_of, labelled
 from jaxtest.mismatched.fit import fit_mismatched
 from jaxtest.mismatched.newton import OptimizerState
+from jaxtest.numerics import in_float64
 
 STARTS = 4
 LEARNING_RATE = 0.1  # for features of unit variance
@@ -81,7 +82,7 @@ def learn_features(p0: Any, alternatives: Any, d: int, *, steps: int = 400, seed
     rng = np.random.default_rng(as_count("seed", seed, least=0, limit=np.inf))
     for index, symbol in np.argwhere((laws > 0) & (null == 0))[:1]:
         raise ValueError(f"alternatives[{index}] has symbol {symbol}, which p0 lacks, so its divergence is infinite")
-    with jax.enable_x64(True):
+    with in_float64():
         divergences = np.asarray(kl(laws, null))
         distinct = divergences > LEAST_DIVERGENCE
         if not distinct.any():

@@ -1,8 +1,10 @@
-"""The fit of a block of trials, in float64 whatever JAX's setting, and how `vmap` makes a block of single trials."""
+"""The fit of a block of trials, in float64 whatever JAX's setting, and how `vmap` makes a block of single trials.
 
-import contextlib
+The caller's transformations never see inside `in_float64`, because the fit has its own rules for `vmap` and `grad`.
+Only lowering happens under the caller's settings, and that of `argmax` then fails, so the fit uses none.
+"""
+
 import functools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -17,6 +19,7 @@ from jaxtest.mismatched.interior import fit_interior
 from jaxtest.mismatched.lanes import Fits, take
 from jaxtest.mismatched.newton import Optimizer
 from jaxtest.mismatched.status import Status
+from jaxtest.numerics import in_float64
 
 VANISHING_MARGIN = 4  # a mean of `Basis.vanishing` is not 0 if it is this many times the bound on its error
 
@@ -30,17 +33,6 @@ class Solution(NamedTuple):
     gradient_q: Array  # [|A|]: of the value, in the weights to which q is proportional
     gradient_p0: Array  # [|A|]: of the value, in p0
     residual: Array  # q - w; the gradient in the features is its outer product with r
-
-
-@contextlib.contextmanager
-def in_float64() -> Iterator[None]:
-    """The settings under which the fit is traced, also within a caller's float32 `jit`.
-
-    The caller's transformations never see inside it, because the fit has its own rules for `vmap` and `grad`.
-    Only lowering happens under the caller's settings, and that of `argmax` then fails, so the fit uses none.
-    """
-    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
 
 
 def solve(weights: Array, p0: Array, features: Array, optimizer: Optimizer | None, dtype: DTypeLike) -> Solution:

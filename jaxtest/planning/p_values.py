@@ -1,107 +1,106 @@
 """Is this sample unusual?"""
 
-import dataclasses
+import contextlib
 import inspect
 import math
-from typing import Any, cast
+from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import logsumexp
 
-from jaxtest.checks import (
-    LAWS,
-    MAX_SAMPLES,
-    SAMPLES,
-    as_law,
-    as_numbers,
-    check_counts,
-    check_one_alphabet,
-)
-from jaxtest.engine import devices, prepare
-from jaxtest.engine.exact import Exact
-from jaxtest.engine.job import Job
-from jaxtest.engine.monte_carlo import MonteCarlo
-from jaxtest.engine.rare_event import RareEvent
-from jaxtest.engine.scoring import lanes_for, refuse_nan, scores
-from jaxtest.engine.targets import Hypothesis, Shuffle
-from jaxtest.engine.ties import Errors, Ties, among
-from jaxtest.engine.tracing.binding import Bound, Statistic
-from jaxtest.estimates import Estimate, Frequency
+from jaxtest.checks import LAWS, MAX_SAMPLES, SAMPLES, Values, as_law, as_numbers, check_counts, check_one_alphabet
+from jaxtest.engine import Method, Question, Statistic, p_values
+from jaxtest.estimates import Estimate
 from jaxtest.labels import align, alphabet_of, labelled
-from jaxtest.planning.tables import Tables
-from jaxtest.problem import Problem
-from jaxtest.sampling import bits
-
-BLOCKS = 8  # in one unit of work
+from jaxtest.model import Model
+from jaxtest.sources import Hypergeometric, Multinomial
 
 
 def p_value(
-    statistic: Statistic, method: Exact | MonteCarlo | RareEvent, *, x: Any, p0: Any = None, train0: Any = None
+    statistic: Statistic, method: Method, *, x: Values, p0: Values | None = None, train0: Values | None = None
 ) -> Estimate:
-    """The probability under hypothesis 0 that `statistic` is at least what it is on the counts `x` [|A|].
+    """The probability under hypothesis 0 that `statistic` is at least what it is on the counts `x`.
 
-    With `p0` [|A|], the samples are drawn from `p0`: a test of fit. With only the counts `train0` [|A|], the
-    law is unknown, and the probability is conditional on the pooled counts m = x + train0,
+    With `p0`, the samples are drawn from `p0`: a test of fit. With only `train0`, the law is unknown, and the
+    probability is conditional on the pooled counts m = x + train0::
 
-        P(x | m) = Π C(m_a, x_a) / C(n + N, n),
+        P(x | m) = Π C(m_a, x_a) / C(n + N, n)
 
-    which makes a permutation test, or Fisher's exact test. Bind anything else with `functools.partial`.
-    Count raw sequences first, with `count_symbols` or `count_labels`.
+    That makes a permutation test, and with `stats.fisher` Fisher's exact test.
 
     A simulated p-value is never 0. `MonteCarlo` gives (hits + 1) / (trials + 1) (Phipson and Smyth, 2010), and
-    `RareEvent` gives its upper bound if no draw was as extreme. `low` and `high` bound the true p-value.
+    `RareEvent` gives its upper bound if no draw was as extreme.
 
-    >>> import jaxtest as jt
-    >>> round(float(jt.p_value(jt.stats.hoeffding, jt.Exact(), x=[9, 1], p0=[0.5, 0.5]).value) * 1024)
-    22
+    Args:
+        statistic: a function of `x`, `p0` and `train0`. Bind anything else with `functools.partial`.
+        method: `Exact()`, `MonteCarlo(trials)` or `RareEvent(trials)`.
+        x: counts [|A|], or a batch of them [..., |A|] with any totals. Count raw sequences first, with
+            `count_symbols` or `count_labels`.
+        p0: the law under hypothesis 0, [|A|].
+        train0: the counts of another sample, or a batch that broadcasts with `x`.
+
+    Returns:
+        An `Estimate` of shape [...], whose `low` and `high` bound the true p-value. Each entry of a batch is what a
+        call for that row alone would give.
+
+    Raises:
+        ValueError: if the counts are none, the statistic cannot run or is NaN, or the work is over `Exact`'s budget.
+            In a batch, the message names the row.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> p = jt.p_value(jt.stats.hoeffding, jt.Exact(), x=[[9, 1], [5, 0]], p0=[0.5, 0.5])
+        >>> (1024 * p.value).round().tolist()
+        [22.0, 64.0]
     """
-    if not isinstance(method, Exact | MonteCarlo | RareEvent):
-        raise ValueError(f"method must be MonteCarlo(trials), Exact() or RareEvent(trials), not {method!r:.80}")
-    counts, problem = _observed(x, p0, train0)
-    bound = _bind(statistic, problem, {*counts, *(["p0"] if p0 is not None else [])})
-    with devices.settings():
-        columns = {sample: values[:, None] for sample, values in counts.items()}
-        observed = scores(bound, columns)
-        refuse_nan(bound, observed, columns)
-        least = observed - Errors(bound).of(observed, among(columns))  # that the observed value can be on paper
-        job = Job(problem, {bound.name: bound}, least)
-        pooled = None if p0 is not None else counts["x"] + counts["train0"]
-        if pooled is not None and np.count_nonzero(pooled) == 1:  # the observed table is the only one
-            return Estimate.from_logs(0.0)
-        if isinstance(method, RareEvent):
-            target = Hypothesis(bound, problem, 0) if pooled is None else Shuffle(bound, pooled, problem.n)
-            return _positive(method.upper_tail(job, target))
-        tail = _tail(job, bound, method, pooled)
-    return _counting_the_sample(tail) if isinstance(tail, Frequency) else tail
-
-
-def _as_type(name: str, values: Any) -> np.ndarray:
-    array = as_numbers(name, values)
-    if array.ndim != 1:
-        raise ValueError(f"{name} must be a vector with a count for each symbol, but has shape {array.shape}")
-    check_counts(name, array)
-    if array.dtype.kind == "f" and np.any(array % 1):
-        raise ValueError(f"{name} must hold counts, which are whole numbers, but holds {array[array % 1 != 0][0]}")
-    return array.astype(np.int64)
-
-
-def _observed(x: Any, p0: Any, train0: Any) -> tuple[dict[str, np.ndarray], Problem]:
-    """The checked counts, and a problem with their sizes whose law is `p0`, or else the pooled type."""
     given = {name: value for name, value in {"x": x, "p0": p0, "train0": train0}.items() if value is not None}
     if "x" not in given or len(given) == 1:
         raise ValueError("p_value needs the counts x, and either the law p0 or the counts train0 to compare them with")
     given = align(given)
-    arrays = {name: (as_law if name == "p0" else _as_type)(name, value) for name, value in given.items()}
-    check_one_alphabet(arrays)
-    counts = {name: array for name, array in arrays.items() if name != "p0"}
-    pooled = np.sum(list(counts.values()), axis=0)
-    if p0 is None and pooled.sum() >= MAX_SAMPLES:
-        raise ValueError(f"x and train0 hold {pooled.sum():,} samples together, and the limit is {MAX_SAMPLES - 1:,}")
-    law, n = arrays.get("p0", labelled(pooled / pooled.sum(), alphabet_of(given["x"]))), counts["x"].sum()
-    return counts, Problem(law, law, n, (pooled.sum() - n, 0))
+    law = None if p0 is None else as_law("p0", given["p0"])
+    samples: dict[str, np.ndarray] = {name: _as_counts(name, given[name]) for name in ("x", "train0") if name in given}
+    check_one_alphabet(samples if law is None else samples | {"p0": law})
+    name = _checked_name(statistic, set(given))
+    batch = _Batch(samples)
+    if not math.prod(batch.shape):
+        return Estimate.from_logs(np.zeros(batch.shape))
+    questions = batch.tests_of_fit(law) if law is not None else batch.permutation_tests(given["x"])
+    observed = {sample: rows.T for sample, rows in batch.rows.items()}
+    found = p_values(name, statistic, method, questions, observed, batch.blame)
+    return found[np.arange(len(found.value)).reshape(batch.shape)[()]]
 
 
-def _bind(statistic: Statistic, problem: Problem, given: set[str]) -> Bound:
+@contextlib.contextmanager
+def _blamed_on(row: int, shape: tuple[int, ...]) -> Iterator[None]:
+    """Names a row of a batch of that shape in any ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        if not shape:
+            raise
+        place = ", ".join(map(str, np.unravel_index(row, shape)))
+        raise ValueError(f"row {place if len(shape) == 1 else f'({place})'}: {error}") from error
+
+
+def _check_whole_counts(name: str, array: np.ndarray) -> None:
+    check_counts(name, array)
+    if array.dtype.kind == "f" and np.any(array % 1):
+        raise ValueError(f"{name} must hold counts, which are whole numbers, but holds {array[array % 1 != 0][0]}")
+
+
+def _as_counts(name: str, values: Values) -> np.ndarray:
+    array = np.asarray(as_numbers(name, values))
+    try:
+        _check_whole_counts(name, array)
+    except ValueError:
+        for row, place in enumerate(np.ndindex(array.shape[:-1])):
+            with _blamed_on(row, array.shape[:-1]):
+                _check_whole_counts(name, array[place])
+        raise
+    return array.astype(np.int64)
+
+
+def _checked_name(statistic: Statistic, given: set[str]) -> str:
+    """What to call the statistic, once it is known to need no sample or law but those `given`."""
     name = getattr(getattr(statistic, "func", statistic), "__name__", "statistic")
     parameters = inspect.signature(statistic).parameters.values() if callable(statistic) else ()
     for twice in given & set(getattr(statistic, "keywords", ())) - {"p0"}:
@@ -111,78 +110,57 @@ def _bind(statistic: Statistic, problem: Problem, given: set[str]) -> Bound:
         if needed and parameter.name in {*SAMPLES, "p0", "p1"} - given:
             remedy = "pass it to p_value" if parameter.name in ("p0", "train0") else "bind it with functools.partial"
             raise ValueError(f"statistic {name!r} needs {parameter.name}: {remedy}")
-    return prepare(problem, {name: statistic})[name].order_only()
+    return name
 
 
-def _counting_the_sample(tail: Frequency) -> Estimate:
-    value = (tail.hits + 1) / (tail.trials + 1)
-    return Estimate.from_values(value, tail.low, max(tail.high, value))
+def _grouped(keys: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each distinct row of `keys`, and where it stands."""
+    distinct, which, repeats = np.unique(keys, axis=0, return_inverse=True, return_counts=True)
+    return zip(distinct, np.split(np.argsort(which, kind="stable"), np.cumsum(repeats)[:-1]), strict=True)
 
 
-def _positive(tail: Estimate) -> Estimate:
-    """`tail` with a value above 0. Below float64's range, the logs alone stay right."""
-    log_value = tail.log_value if tail.log_value > -np.inf else tail.log_high
-    value, high = np.maximum(np.exp([log_value, tail.log_high]), np.finfo(float).tiny)
-    return Estimate(value, tail.low, high, log_value, tail.log_low, tail.log_high)
+class _Batch:
+    """Observed samples, broadcast to one `shape` and laid out as `rows` [rows, |A|]."""
 
+    def __init__(self, samples: dict[str, np.ndarray]) -> None:
+        try:
+            arrays = np.broadcast_arrays(*samples.values())
+        except ValueError:
+            shapes = " and ".join(str(array.shape) for array in samples.values())
+            raise ValueError(
+                f"x and train0 must have as many rows, or one a single row, but have shapes {shapes}"
+            ) from None
+        self.shape = arrays[0].shape[:-1]
+        self.rows = {name: array.reshape(-1, array.shape[-1]) for name, array in zip(samples, arrays, strict=True)}
 
-def _tail(job: Job, bound: Bound, method: Exact | MonteCarlo, pooled: np.ndarray | None) -> Estimate:
-    """The chance of reaching the job's one threshold, given any `pooled` counts."""
-    if isinstance(method, Exact):
-        if pooled is None:
-            return dataclasses.replace(method, levels=()).run(job)[bound.name].false_alarm[0]
-        tables = Tables(pooled, job.problem.n, method)  # refuses before any work
-        return _Permutations(job, bound, pooled).summed(tables)
-    permutations = None if pooled is None else _Permutations(job, bound, pooled)
+    def blame(self, row: int) -> contextlib.AbstractContextManager[None]:
+        """Names the row in any ValueError."""
+        return _blamed_on(row, self.shape)
 
-    def simulate(trials: int, label: str) -> Frequency:
-        if permutations is not None:
-            return permutations.simulated(method, trials, label)
-        return cast(Frequency, method.simulate(job, trials, label)[bound.name].false_alarm[0])
+    def tests_of_fit(self, law: np.ndarray) -> list[Question]:
+        """Every sample is drawn from `law`, so rows of the same sizes share their null."""
+        draws = {name: "x0" if name == "x" else name for name in self.rows}  # the streams of a `Problem`'s hypothesis 0
+        questions = []
+        for totals, rows in _grouped(np.column_stack([counts.sum(axis=1) for counts in self.rows.values()])):
+            sources = [Multinomial(np.asarray(law), total) for total in totals.tolist()]
+            questions.append(
+                Question(Model(dict(zip(draws.values(), sources, strict=True)), (draws,), {"p0": law}), rows)
+            )
+        return questions
 
-    return simulate(
-        dataclasses.replace(method, levels=()).planned(lambda trials, label: [simulate(trials, label)]), "run"
-    )
-
-
-class _Permutations:
-    """How often the statistic reaches the job's threshold when the pooled counts are dealt out at random."""
-
-    def __init__(self, job: Job, bound: Bound, pooled: np.ndarray) -> None:
-        self.job, self.bound, self.pooled = job, bound, pooled
-        lanes = lanes_for(2 * len(pooled))
-        self.unit = BLOCKS * lanes
-        pilot = self.counts(self.dealt(bits.stream(0), lanes))
-        self.ties = Ties.witnessed(bound, job.thresholds, [(scores(bound, pilot), among(pilot))])
-
-    def counts(self, x: np.ndarray) -> dict[str, np.ndarray]:
-        return {"x": x, "train0": self.pooled[:, None] - x}
-
-    def dealt(self, stream: np.uint64, trials: int) -> np.ndarray:
-        return np.random.default_rng(stream).multivariate_hypergeometric(self.pooled, self.job.problem.n, trials).T
-
-    def reaches(self, x: np.ndarray) -> np.ndarray:
-        counts = self.counts(x)
-        values = scores(self.bound, counts)
-        refuse_nan(self.bound, values, counts)
-        return self.ties.settled(values, among(counts)) >= self.ties.cuts[0]
-
-    def simulated(self, method: MonteCarlo, trials: int, label: str) -> Frequency:
-        labels = ("shuffle",) if label == "run" else ("shuffle", label)
-
-        def count_hits(unit: int) -> int:
-            x = self.dealt(bits.stream(method.seed, *labels, unit), min(self.unit, trials - unit * self.unit))
-            return int(self.reaches(x).sum())
-
-        hits = self.job.fold("hits", math.ceil(trials / self.unit), count_hits, int.__add__, 0)
-        return Frequency(hits, trials, method.confidence)
-
-    def summed(self, tables: Tables) -> Estimate:
-        def weigh(unit: int) -> np.ndarray:
-            block = tables.at(np.arange(unit * self.unit, min((unit + 1) * self.unit, tables.count)))
-            log_weights = tables.log_weights(block)
-            return logsumexp([np.where(self.reaches(block[0]), log_weights, -np.inf), log_weights], axis=1)
-
-        units = math.ceil(tables.count / self.unit)
-        tail, total = self.job.fold("tables", units, weigh, np.logaddexp, np.full(2, -np.inf))
-        return Estimate.from_logs(min(tail - total, 0))
+    def permutation_tests(self, labelled_x: Values) -> list[Question]:
+        """The pooled counts are dealt out again, so rows with the same margins share their null."""
+        pooled = self.rows["x"] + self.rows["train0"]
+        largest = int(pooled.sum(axis=1).argmax())
+        with self.blame(largest):
+            if (total := pooled[largest].sum()) >= MAX_SAMPLES:
+                raise ValueError(f"x and train0 hold {total:,} samples together, and the limit is {MAX_SAMPLES - 1:,}")
+        symbols = labelled(pooled[0] / pooled[0].sum(), alphabet_of(labelled_x))
+        questions = []
+        for margins, rows in _grouped(np.column_stack([pooled, self.rows["x"].sum(axis=1)])):
+            source = Hypergeometric(margins[:-1], int(margins[-1]))
+            # `train0` is the rest of the same draw, and the engine works it out from `x`.
+            questions.append(
+                Question(Model({"dealt": source}, ({"x": "dealt", "train0": "dealt"},), symbols=symbols), rows)
+            )
+        return questions

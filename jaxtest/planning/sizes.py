@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtest.checks import MAX_SAMPLES, as_count, as_numbers, as_probability
-from jaxtest.engine import Method, evaluate, prepare
+from jaxtest.engine import Method, Statistic, evaluate, prepare
 from jaxtest.engine.exact import Exact
 from jaxtest.engine.monte_carlo import MonteCarlo
 from jaxtest.engine.rare_event import RareEvent, RareEventWarning
-from jaxtest.engine.tracing.binding import Statistic
 from jaxtest.levels import lowest_threshold
 from jaxtest.problem import Problem
 from jaxtest.results import Estimate, Result
@@ -28,8 +27,20 @@ PATIENCE = 10  # sizes in a row that must agree before a scan ends
 class SampleSize(NamedTuple):
     """The smallest `n` found at which `statistic >= threshold` meets both targets, and its errors there.
 
-    Counts are whole, so errors rise and fall with n, and a larger n can fail. `steady_n` is the first of ten sizes
-    in a row that all meet the targets, each with its own threshold, or None if the search found no such run.
+    Attributes:
+        n: the length of the test sample.
+        n_train: those of the training samples that go with it.
+        threshold: the rule decides 1 from here up.
+        false_alarm: at that threshold.
+        miss: likewise.
+        steady_n: counts are whole, so errors rise and fall with n, and a larger n can fail. This is the first of ten
+            sizes in a row that all meet the targets, each with its own threshold, or None if no such run was found.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> plan = jt.sample_size(lambda x: x[1], [0.8, 0.2], [0.4, 0.6], false_alarm=0.05, miss=0.05)
+        >>> plan.n, plan.threshold
+        (17, 6.5)
     """
 
     n: int
@@ -48,12 +59,12 @@ class _Probe(NamedTuple):
     log_floor: float
 
 
-def _probe(result: Result, false_alarm: float) -> _Probe:
+def _probe(problem: Problem, result: Result, false_alarm: float) -> _Probe:
     """The lowest threshold whose false alarm is surely low enough. Its miss is the top of the level's interval."""
     thresholds, alarms, misses = result.curve
     surely = lowest_threshold(alarms, false_alarm, "log_high")
     at = min(surely, len(thresholds) - 1)
-    rule = SampleSize(result.problem.n, result.problem.n_train, float(thresholds[at]), alarms[at], misses[at], None)
+    rule = SampleSize(problem.n, problem.n_train, float(thresholds[at]), alarms[at], misses[at], None)
     log_miss = float(rule.miss.log_high) if at == surely else 0.0
     # Only an exact curve is steady enough to scan size by size below the first success.
     floor = result.at_false_alarm(false_alarm, randomized=True).miss.log_value if result.trials == 0 else log_miss
@@ -62,7 +73,7 @@ def _probe(result: Result, false_alarm: float) -> _Probe:
 
 def _automatic(problem: Problem, statistic: Statistic, rarest: float) -> Method:
     with contextlib.suppress(ValueError):
-        Exact(QUICK_TYPES).check(problem, prepare(problem, {"statistic": statistic}))
+        Exact(QUICK_TYPES).check(problem.model, prepare(problem.model, {"statistic": statistic}))
         return Exact()
     return MonteCarlo(max(200_000, math.ceil(2000 / rarest))) if rarest >= 1e-3 else RareEvent(200_000)
 
@@ -124,23 +135,43 @@ def sample_size(
     miss: float,
     n_train: Any = 0,
     ratio: Any = None,
+    train_laws: Any = None,
     method: Method | None = None,
     max_n: int = MAX_SAMPLES,
 ) -> SampleSize:
-    """The smallest n at which some threshold on `statistic` meets both targets, for laws of shape [|A|].
+    """The smallest n at which some threshold on `statistic` meets both a false alarm and a miss.
 
-    Training sizes are fixed by `n_train`, or are `ratio` times n, rounded up; either may be a pair. A simulated
-    error meets its target only if its whole interval does. The default `method` is `Exact` where that is quick,
-    and otherwise `MonteCarlo`, or `RareEvent` for a target under 0.001.
-    Raises ValueError if no n up to `max_n` will do, as happens when the training data is too little.
+    A simulated error meets its target only if its whole interval does, with the threshold's scatter counted in.
 
-    >>> import jaxtest as jt
-    >>> jt.sample_size(jt.stats.likelihood_ratio, [0.8, 0.2], [0.4, 0.6], false_alarm=0.05, miss=0.05).n
-    17
+    Args:
+        statistic: a function of one trial, as for `evaluate`.
+        p0: the law under hypothesis 0, [|A|].
+        p1: the law under hypothesis 1.
+        false_alarm: the most that is allowed.
+        miss: likewise.
+        n_train: the training sizes, if they are fixed: one number or a pair.
+        ratio: or else what they are times n, rounded up: one number or a pair.
+        train_laws: a pair of laws that the training samples follow, in place of `p0` and `p1`.
+        method: by default `Exact` where that is quick, and otherwise `MonteCarlo`, or `RareEvent` for a target
+            under 0.001.
+        max_n: the largest n to try.
+
+    Returns:
+        The size, with its threshold and errors.
+
+    Raises:
+        ValueError: if no n up to `max_n` will do, as happens when the training data is too little.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> jt.sample_size(lambda x: x[1], [0.8, 0.2], [0.4, 0.6], false_alarm=0.05, miss=0.05).n
+        17
     """
     false_alarm, miss = as_probability("false_alarm", false_alarm), as_probability("miss", miss)
     rarest, max_n = min(false_alarm, miss), as_count("max_n", max_n, least=1, limit=MAX_SAMPLES)
-    base = Problem(p0, p1, 1, n_train)
+    if p1 is None:
+        raise ValueError("sample_size needs p1, the law under which the miss is to be met")
+    base = Problem(p0, p1, 1, n_train, train_laws=train_laws)
     if ratio is not None:
         ratios = as_numbers("ratio", ratio)
         if any(base.n_train):
@@ -159,14 +190,14 @@ def sample_size(
         problem = problem_at(n)
         try:
             chosen = _aimed(using or _automatic(problem, statistic, rarest), false_alarm)
-            return _probe(evaluate(problem, {"statistic": statistic}, chosen)["statistic"], false_alarm)
+            return _probe(problem, evaluate(problem, {"statistic": statistic}, chosen)["statistic"], false_alarm)
         except ValueError:
             if n > 1 and (ratio is None or 1 not in problem.n_train):  # unbiased estimates need two samples
                 raise
             nothing = Estimate.from_logs(0.0)
             return _Probe(SampleSize(n, problem.n_train, math.nan, nothing, nothing, None), 0.0, 0.0)
 
-    prepare(problem_at(1), {"statistic": statistic})
+    prepare(problem_at(1).model, {"statistic": statistic})
     goal, final = math.log(miss) + 1e-14, functools.partial(probe, method)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RareEventWarning)  # such an interval is wide, and so meets no target

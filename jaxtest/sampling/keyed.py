@@ -1,9 +1,8 @@
 """`sample_counts`: the samplers behind JAX's keys, under any transformation and with or without float64."""
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -12,29 +11,30 @@ import numpy as np
 from jax import Array, lax
 
 from jaxtest.checks import LAW_TOLERANCE, MAX_SAMPLES, MAX_TRIALS, as_count, as_numbers, check_laws, is_traced
+from jaxtest.fusion import in_tiles
 from jaxtest.labels import alphabet_of, labelled, read
+from jaxtest.numerics import in_float64
 from jaxtest.sampling import bits, inversion
 from jaxtest.sampling.choice import Sampler, sampler_for
+from jaxtest.tuning import LARGEST_BLOCK, Tuning
 
 TILE = 2**20  # counts drawn at a time on a CPU, so that the work stays in cache
 LEAST_DRAWS = 2**17  # tables are planned for this many, since `vmap` or a loop may lie outside the call
 
 
-def _in_tiles(draw: Callable[..., Array], size: int, seeds: Array, count: int, *by_trial: Array) -> Array:
+def _tiled(draw: Callable[..., Array], size: int, seeds: Array, count: int, *by_trial: Array) -> Array:
     """Counts [keys, count, |A|] from seeds [keys, 2]. `by_trial` are arrays [keys * count, ...] for `draw`."""
     trials = len(seeds) * count
-    most = max(32, min(2**15, TILE // size)) if jax.default_backend() == "cpu" else max(1, 2**26 // size)
+    most = max(32, min(2**15, TILE // size)) if Tuning.current().on_cpu else max(1, LARGEST_BLOCK // size)
     tiles = -(-trials // most)
     lanes = -(-trials // tiles)
     starts = seeds[:, :1].astype(jnp.uint64) << 32 | seeds[:, 1:].astype(jnp.uint64)
     states = bits.states(starts, 0, count).ravel()
 
-    def tile(index: Array, counts: Array) -> Array:
-        first = jnp.minimum(index * lanes, trials - lanes)  # the last tile overlaps the one before
-        drawn = draw(*(lax.dynamic_slice_in_dim(array, first, lanes).T for array in (states, *by_trial)))
-        return lax.dynamic_update_slice_in_dim(counts, drawn.T, first, 0)
+    def tile(first: Array) -> Array:
+        return draw(*(lax.dynamic_slice_in_dim(array, first, lanes).T for array in (states, *by_trial))).T
 
-    return lax.fori_loop(0, tiles, tile, jnp.zeros((trials, size), jnp.int32)).reshape(len(seeds), count, size)
+    return in_tiles(tile, lanes, jnp.zeros((trials, size), jnp.int32)).reshape(len(seeds), count, size)
 
 
 def _from_laws(count: int, seeds: Array, p: Array, n: Array) -> Array:
@@ -45,30 +45,24 @@ def _from_laws(count: int, seeds: Array, p: Array, n: Array) -> Array:
     p = jnp.where(jnp.isfinite(p), jnp.abs(p), 0)
     if p.size == size:
         law = p.reshape(size, 1)
-        counts = _in_tiles(lambda states, n: inversion.multinomial(states, law, n), size, seeds, count, sizes)
+        counts = _tiled(lambda states, n: inversion.multinomial(states, law, n), size, seeds, count, sizes)
     else:
         laws = jnp.broadcast_to(p, (*shape, size)).reshape(-1, size)
-        counts = _in_tiles(inversion.multinomial, size, seeds, count, laws, sizes)
+        counts = _tiled(inversion.multinomial, size, seeds, count, laws, sizes)
     return jnp.where(valid[..., None], counts, -1)
-
-
-@contextlib.contextmanager
-def _wide() -> Iterator[None]:
-    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-        yield
 
 
 @functools.partial(jax.jit, static_argnames=("size", "count"))
 def _draw(sampler: Sampler | None, seeds: Array, *laws_and_sizes: Array, size: int, count: int) -> Array:
     """Counts [keys, count, |A|], from a sampler or else from laws and sizes.
 
-    `vmap` would trace the 64-bit work again outside `_wide`, and put the trials first. So it is told to lengthen
+    `vmap` would trace the 64-bit work again outside `in_float64`, and put the trials first. So it is told to lengthen
     the leading axis of keys instead.
     """
 
     @jax.custom_batching.custom_vmap
     def call(sampler: Sampler | None, *arrays: Array) -> Array:
-        return _from_laws(count, *arrays) if sampler is None else _in_tiles(sampler.draw, size, arrays[0], count)
+        return _from_laws(count, *arrays) if sampler is None else _tiled(sampler.draw, size, arrays[0], count)
 
     @call.def_vmap
     def batched(copies: int, is_batched: list[Any], sampler: Sampler | None, *arrays: Array) -> tuple[Array, bool]:
@@ -80,7 +74,7 @@ def _draw(sampler: Sampler | None, seeds: Array, *laws_and_sizes: Array, size: i
             rest = array.shape[1 + mapped :]
             return jnp.broadcast_to(array, (copies, keys, *rest)).reshape(-1, *rest)
 
-        with _wide():
+        with in_float64():
             counts = _draw(sampler, *map(merged, arrays, is_batched[1:], strict=True), size=size, count=count)
         return counts.reshape(copies, keys, count, size), True
 
@@ -91,7 +85,7 @@ def _draw(sampler: Sampler | None, seeds: Array, *laws_and_sizes: Array, size: i
 def _sampler(law: bytes, n: int, draws: int) -> Sampler:
     p = np.frombuffer(law)
     with jax.ensure_compile_time_eval():
-        return jax.device_put(sampler_for(p / p.sum(), n, draws, jax.default_backend() == "cpu"))
+        return jax.device_put(sampler_for(p / p.sum(), n, draws, Tuning.current().on_cpu))
 
 
 def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -> Array:
@@ -140,7 +134,7 @@ def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -
     if count == 0:
         return labelled(jnp.zeros((*batch, size), jnp.int32), alphabet)
     seeds = jax.random.bits(key, (1, 2), jnp.uint32)
-    with _wide():
+    with in_float64():
         if not is_traced([p, n]) and p.size == size and n.size == 1 and n.item() > 0:
             arguments: tuple[Any, ...] = _sampler(p.tobytes(), n.item(), max(count, LEAST_DRAWS)), seeds
         else:

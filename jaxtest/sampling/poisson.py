@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxtest.fusion import in_tiles
 from jaxtest.sampling import alias, bits, sparse, tables
 
 DEVIATIONS = 5  # a total passes n three times in ten million, and that trial is then drawn again, symbol by symbol
@@ -45,14 +46,12 @@ class Poisson(NamedTuple):
         size, lanes = len(self.layout), len(states)
         group = min(size, max(GROUP // lanes, math.ceil(size / STEPS)))
 
-        def add(step: Array, counts: Array) -> Array:
-            top = jnp.minimum(step * group, size - group)  # the last group overlaps the one before
+        def draw_group(top: Array) -> Array:
             start, log_width, first = jnp.split(lax.dynamic_slice_in_dim(self.layout, top, group), 3, axis=1)
             symbols = top + jnp.arange(group)[:, None]
-            drawn = first + alias.draw(self.table, start, log_width, lambda: bits.word(states, symbols))
-            return lax.dynamic_update_slice_in_dim(counts, drawn, top, 0)
+            return first + alias.draw(self.table, start, log_width, lambda: bits.word(states, symbols))
 
-        counts = lax.fori_loop(0, -(-size // group), add, jnp.zeros((size, lanes), jnp.int32))
+        counts = in_tiles(draw_group, group, jnp.zeros((size, lanes), jnp.int32))
         lacking = self.rest.n - counts.sum(axis=0, dtype=jnp.int32)
         over = lacking < 0
         rest = self.rest._replace(n=jnp.where(over, self.rest.n, lacking))

@@ -11,8 +11,8 @@ from typing import Any
 
 lazy import submitit
 
-from jaxtest.engine import devices
 from jaxtest.sweep import cache, commands, plan
+from jaxtest.tuning import Tuning
 
 # Slurm warns a task this long before its time limit, so that it can save: a quarter of the limit, up to 90 seconds.
 _WARNING_SECONDS_PER_MINUTE = 15
@@ -31,7 +31,7 @@ class Task:
     has_gpus: bool  # whether the job asked for any
 
     def __call__(self) -> None:
-        if self.has_gpus and devices.on_cpu():
+        if self.has_gpus and Tuning.current().on_cpu:
             raise RuntimeError("this job was given GPUs, but JAX sees none: install jaxtest with its `cuda` extra")
         cache.keep_compiled_code()
         checked, store = self.portable.open()

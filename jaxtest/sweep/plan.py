@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxtest.engine import evaluate, prepare
 from jaxtest.engine.job import REVISION
-from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.fingerprints import runs_foreign_code
 from jaxtest.problem import Problem
 from jaxtest.results import Result
@@ -93,10 +93,10 @@ class Plan:
         for label, rule in self.rules.items():
             with blamed_on(f"statistics.{label}"):
                 function = rule.bind(p0, seed)
-                bound = [prepare(problem, {label: function}) for problem in problems]
+                bound = [prepare(problem.model, {label: function}) for problem in problems]
             for problem, statistics in zip(problems, bound, strict=True) if exact else ():
                 with blamed_on("method"):
-                    method.check(problem, statistics)
+                    method.check(problem.model, statistics)
         return self.identity(cells[0])
 
     def identity(self, cell: Cell) -> Identity:
@@ -122,7 +122,7 @@ class Plan:
         for label, rule in self.rules.items():
             if not rule.entry.is_built_in:
                 with self.code.in_force(), blamed_on(f"statistics.{label}"):
-                    traced |= prepare(problem, {label: rule.bind(problem.p0, self._laws_seed(cell))})
+                    traced |= prepare(problem.model, {label: rule.bind(problem.p0, self._laws_seed(cell))})
         return problem, traced
 
     def _exceptions(self, identities: dict[int, Identity]) -> dict[str, Identity]:

@@ -16,7 +16,8 @@ import numpy as np
 from jaxtest import stats
 from jaxtest.checks import SAMPLES
 from jaxtest.engine import probes
-from jaxtest.engine.tracing.binding import KNOWN_LAWS, Bound
+from jaxtest.engine.tracing.binding import KNOWN_LAWS
+from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.fingerprints import runs_foreign_code
 from jaxtest.problem import Problem
 from jaxtest.sweep.families import stack
@@ -76,7 +77,7 @@ class Rule:
             return digest(self.source, built, self.settings)[:SHORT_DIGEST]
         # Probes can miss a change in code that the trace does not show, so there its text counts too.
         text = [self.source, self.settings] if runs_foreign_code(bound) else []
-        return digest(probes.fingerprint(problem, bound), bound.lumpable, text)[:16]
+        return digest(probes.fingerprint(problem.model, bound), bound.lumpable, text)[:16]
 
 
 def file_and_function(entry: Statistic, folder: Path) -> tuple[Path, str] | None:

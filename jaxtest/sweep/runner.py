@@ -12,6 +12,7 @@ from jaxtest.sweep.plan import Plan, PortablePlan
 from jaxtest.sweep.store import Store
 from jaxtest.sweep.subprocesses import Subprocess
 from jaxtest.sweep.worker import Worker
+from jaxtest.tuning import Tuning
 
 # Each cell spreads its trials over all devices. Running a few at once fills the gaps that their set-up leaves.
 CELLS_AT_ONCE = 3
@@ -40,7 +41,7 @@ def run(
 
 def processes(plan: Plan, cells: int) -> int:
     """How many processes that many cells deserve. Under 2, they are done in this one."""
-    if not devices.on_cpu() or any(callable(entry.use) for entry in plan.sweep.statistics.values()):
+    if not Tuning.current().on_cpu or any(callable(entry.use) for entry in plan.sweep.statistics.values()):
         return 1
     return min(devices.threads(), cells // CELLS_PER_PROCESS, MOST_PROCESSES)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -184,7 +184,7 @@ class Store:
     def write(self, cell: Cell, results: Mapping[str, Result], about: Mapping[str, Any]) -> None:
         """Stores a finished cell."""
         members = self._members(cell)
-        problem = next(iter(results.values())).problem
+        problem = cast(Problem, next(iter(results.values())).problem)
         described = json.dumps({**cell._asdict(), **about, "statistics": members})
         arrays = {members[label]: _record(result.to_arrays()) for label, result in results.items()}
         header = {"format_version": FORMAT_VERSION, "about": np.bytes_(described), "p0": problem.p0, "p1": problem.p1}

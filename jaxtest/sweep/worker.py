@@ -16,6 +16,7 @@ from jaxtest.sweep.grid import Cell
 from jaxtest.sweep.plan import Plan
 from jaxtest.sweep.rules import digest, explain
 from jaxtest.sweep.store import Store
+from jaxtest.tuning import local_devices
 
 SAVE_EVERY_SECONDS = 3.0
 _PROGRESS_STEPS = 1024  # in a cell; a power of two, so that they add up without rounding
@@ -66,7 +67,7 @@ class Worker:
 
     def __post_init__(self) -> None:
         self._versions = {name: version(name) for name in ("jaxtest", "jax", "jaxlib", "numpy")}
-        self._platform = digest(self._versions, devices.available()[0].device_kind, platform.machine())[:8]
+        self._platform = digest(self._versions, local_devices()[0].device_kind, platform.machine())[:8]
         self._about = {
             "revision": self.store.manifest.revision,
             "seed": self.plan.sweep.seed,

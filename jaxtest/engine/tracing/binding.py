@@ -1,139 +1,28 @@
-"""Ties a statistic to a problem: what it needs, whether it can run, and how to score a block of trials."""
+"""Ties a statistic to a model: what it needs, and whether it can run."""
 
-import functools
 import inspect
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxtest.checks import SAMPLES
-from jaxtest.counts import is_lumpable
+from jaxtest.checks import FLOAT64_ROUNDING, SAMPLES
 from jaxtest.engine import devices
-from jaxtest.engine.tracing import lanes, ordering, programs, rounding, widths
-from jaxtest.engine.tracing.programs import Program
-from jaxtest.labels import on_alphabet
-from jaxtest.problem import Problem
+from jaxtest.engine.tracing import programs, widths
+from jaxtest.engine.tracing.bound import Bound, Origin, Statistic
+from jaxtest.labels import on_alphabet, rounding_of
+from jaxtest.model import Model
+from jaxtest.tuning import Tuning
 
-type Statistic = Callable[..., Any]
 KNOWN_LAWS = ("p0", "p1")
 
 
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """Where a program came from. All origins are equal, so that no part of one decides what is compiled."""
-
-    name: str
-    function: Statistic
-    laws: Mapping[str, float]  # those that it names, each with the relative rounding that it came with
-    law_places: Mapping[int, str] = field(default_factory=dict)  # among the program's constants and inputs
-    scalar_places: range = range(0)  # of the vectors of scalars, among its constants
-    order_only: bool = False
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Origin)
-
-    def __hash__(self) -> int:
-        return 0
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Bound:
-    """A statistic ready to run. It is a pytree whose leaves are the laws and other arrays that it closes over."""
-
-    constants: list[Any]
-    program: Program = field(metadata={"static": True})
-    origin: Origin = field(metadata={"static": True})
-
-    @property
-    def name(self) -> str:
-        """What the user calls it."""
-        return self.origin.name
-
-    @property
-    def samples(self) -> tuple[str, ...]:
-        """Those of x, train0 and train1 that must be drawn for it."""
-        return tuple(name for name in self.program.inputs if name in SAMPLES)
-
-    @property
-    def lumpable(self) -> bool:
-        """Whether it may be given the short form of sparse types."""
-        function = self.origin.function
-        if isinstance(function, functools.partial):
-            inherited = not function.args and is_lumpable(function.func, function.keywords)
-            return inherited or is_lumpable(function, function.keywords)
-        return is_lumpable(function, {})
-
-    def shortened(self, rows: int) -> Bound:
-        """The same statistic for the short form, where the laws too differ from trial to trial."""
-        short = _trace(self.origin, (*self.samples, *self.origin.laws), rows, {})
-        return short.order_only() if self.origin.order_only else short
-
-    def replaced(self, function: Statistic) -> Bound:
-        """Another function of the same samples, and of no laws."""
-        return _trace(Origin(self.name, function, {}), self.samples, self.program.shape[0], {})
-
-    def order_only(self) -> Bound:
-        """A statistic that puts trials in the same order, but without last steps that could underflow."""
-        with devices.settings():
-            return Bound(self.constants, ordering.order_only(self.program), replace(self.origin, order_only=True))
-
-    def error_bound(self) -> Bound:
-        """A statistic of the same inputs, whose value bounds this one's rounding error: see `rounding.absolute`."""
-        origin = self.origin
-        program = rounding.error_program(self.program, tuple(origin.law_places))
-        of_laws = np.array([origin.laws[law] for law in origin.law_places.values()], float)
-        of_constants = [
-            np.zeros(())
-            if place in origin.law_places
-            else rounding.uncertainty(constant, place in origin.scalar_places)
-            for place, constant in enumerate(self.constants)
-        ]
-        return Bound([*program.jaxpr.consts, of_laws, *of_constants, *self.constants], program, origin)
-
-    def score(self, counts: Mapping[str, Array]) -> Array:
-        """The statistic, as float64 [lanes], of counts [|A|, lanes]."""
-        program, on_cpu = self.program, devices.on_cpu()
-        arrays = [counts[name] for name in program.inputs]
-
-        def run(*parts: Array) -> Array:
-            inputs = [
-                lanes.Varying(part.astype(program.dtype) if name in SAMPLES else part)
-                for name, part in zip(program.inputs, parts, strict=True)
-            ]
-            (value,) = lanes.run(program.jaxpr, self.constants + inputs, parts[0].shape[-1], on_cpu)
-            return lanes.spread(value, (), parts[0].shape[-1]).astype(jnp.float64)
-
-        trials, tile = arrays[0].shape[-1], lanes.tile_size(program.jaxpr, 4 * devices.block_size(), on_cpu)
-        if trials <= tile:
-            return run(*arrays)
-
-        def add_tile(index: Array, values: Array) -> Array:
-            first = jnp.minimum(index * tile, trials - tile)
-            part = run(*(lax.dynamic_slice_in_dim(array, first, tile, axis=1) for array in arrays))
-            return lax.dynamic_update_slice_in_dim(values, part, first, 0)
-
-        return lax.fori_loop(0, -(-trials // tile), add_tile, jnp.zeros(trials))
-
-    def nan_error(self, counts: Mapping[str, Any]) -> ValueError:
-        """The error to raise when the statistic is NaN on these counts [|A|]."""
-
-        def shown(row: np.ndarray) -> Any:
-            return row.tolist() if len(row) <= 100 else {int(k): int(row[k]) for k in np.flatnonzero(row)[:1000]}
-
-        found = ", ".join(f"{name}={shown(np.asarray(counts[name]).astype(int))}" for name in self.samples)
-        cause = getattr(getattr(self.origin.function, "func", self.origin.function), "nan_when", None)
-        return ValueError(
-            f"statistic {self.name!r} is NaN at {found}" + (f". That happens when {cause}" if cause else "")
-        )
-
-
-def _trace(origin: Origin, inputs: tuple[str, ...], size: int, laws: Mapping[str, Any]) -> Bound:
+def _trace(origin: Origin, shapes: Mapping[str, tuple[int, ...]], laws: Mapping[str, Any], tuning: Tuning) -> Bound:
+    """The statistic as a program of inputs of these `shapes`, with the `laws` among its constants."""
+    inputs = tuple(shapes)
     signature = inspect.signature(origin.function)
 
     def traced(dtype: type) -> Any:
@@ -142,9 +31,9 @@ def _trace(origin: Origin, inputs: tuple[str, ...], size: int, laws: Mapping[str
             arguments = inspect.BoundArguments(signature, {k: given[k] for k in signature.parameters if k in given})
             return origin.function(*arguments.args, **arguments.kwargs)
 
-        shapes = [jax.ShapeDtypeStruct((size,), dtype if name in SAMPLES else np.float64) for name in inputs]
+        types = [jax.ShapeDtypeStruct(shapes[name], dtype if name in SAMPLES else np.float64) for name in inputs]
         with jax.default_matmul_precision("highest"):  # so that a trace is the same whatever the device
-            return np.dtype(dtype), *widths.trace_in_float64(call, shapes)
+            return np.dtype(dtype), *widths.trace_in_float64(call, types)
 
     try:
         try:
@@ -164,14 +53,23 @@ def _trace(origin: Origin, inputs: tuple[str, ...], size: int, laws: Mapping[str
     program, constants, scalar_places = programs.split(parts, inputs, dtype)
     law_places = {place: name for place, array in enumerate(constants) for name, law in laws.items() if array is law}
     law_places |= {place: name for place, name in enumerate(inputs, len(constants)) if name in KNOWN_LAWS}
-    return Bound(constants, program, replace(origin, law_places=law_places, scalar_places=scalar_places))
+    return Bound(constants, program, replace(origin, law_places=law_places, scalar_places=scalar_places), tuning)
 
 
-def _wanted(name: str, function: Statistic, problem: Problem) -> set[str]:
+def _lack(argument: str, model: Model) -> str:
+    """Why a problem does not offer this argument."""
+    if argument in KNOWN_LAWS:
+        return f"the law {argument}, but the problem has none"
+    if argument == "train1" and len(model.hypotheses) == 1:
+        return "training data (train1), for which the problem needs p1 or train_laws, and a second size in n_train"
+    return f"training data ({argument}), but n_train gives it no samples"
+
+
+def _wanted(name: str, function: Statistic, model: Model) -> set[str]:
     """The arguments that the engine must supply."""
     if not callable(function):
         raise ValueError(f"statistic {name!r} must be a function, not {function!r:.80}")
-    missing = {"train0": problem.n_train[0] == 0, "train1": problem.n_train[1] == 0}
+    offered = {*model.hypotheses[0], *model.known}
     wanted = set()
     try:
         parameters = inspect.signature(function).parameters
@@ -186,27 +84,36 @@ def _wanted(name: str, function: Statistic, problem: Problem) -> set[str]:
                 f"statistic {name!r} takes the unknown argument {argument!r}; the engine passes only "
                 f"{', '.join(SAMPLES + KNOWN_LAWS)}, so bind anything else with functools.partial"
             )
-        if required and missing.get(argument):
-            raise ValueError(f"statistic {name!r} needs training data ({argument}), but n_train is {problem.n_train}")
-        if required or (parameter.default is None and not missing.get(argument)):
+        if required and argument not in offered:
+            raise ValueError(f"statistic {name!r} needs {_lack(argument, model)}")
+        if required or (parameter.default is None and argument in offered):
             wanted.add(argument)
     return wanted
 
 
-def prepare(problem: Problem, statistics: Mapping[str, Statistic]) -> dict[str, Bound]:
+def prepare(model: Model, statistics: Mapping[str, Statistic]) -> dict[str, Bound]:
     """Check and trace each statistic, without running any. Raises ValueError for one that cannot run."""
-    if not isinstance(problem, Problem):
-        raise ValueError(f"problem must be a jaxtest.Problem, not {problem!r:.80}")
     if not isinstance(statistics, Mapping) or not statistics:
         raise ValueError(f'statistics must map names to functions, as in {{"g": stats.gutman}}, not {statistics!r:.80}')
+    tuning = Tuning.current()
+    (first, *_) = model.draws.values()
+    orders = list(model.known.values()) or [np.ones(first.shape[-1]) if model.symbols is None else model.symbols]
     bound = {}
     with devices.settings():
         for name, function in statistics.items():
-            wanted = _wanted(name, function, problem)
-            laws = {law: jax.device_put(np.asarray(getattr(problem, law))) for law in KNOWN_LAWS if law in wanted}
-            samples = tuple(sample for sample in SAMPLES if sample in wanted) or ("x",)
-            roundings = dict(zip(KNOWN_LAWS, problem.rounding, strict=True))
-            with on_alphabet(function, problem.p0, problem.p1) as aligned:
-                origin = Origin(name, aligned, {law: roundings[law] for law in laws})
-                bound[name] = _trace(origin, samples, problem.alphabet_size, laws)
+            wanted = _wanted(name, function, model)
+            named = {law: values for law, values in model.known.items() if law in wanted}
+            laws = {law: jax.device_put(np.asarray(values)) for law, values in named.items()}
+            roundings = {law: max(rounding_of(values), FLOAT64_ROUNDING) for law, values in named.items()}
+            samples = [sample for sample in SAMPLES if sample in wanted] or ["x"]
+            shapes = {sample: source.shape for sample, source in model.sources(samples).items()}
+            with on_alphabet(function, orders[0], orders[-1]) as aligned:
+                bound[name] = _trace(Origin(name, aligned, roundings), shapes, laws, tuning)
     return bound
+
+
+def shortened(statistic: Bound, rows: int) -> Bound:
+    """The same statistic for the short form of that many `rows`, where the laws too differ from trial to trial."""
+    origin = statistic.origin
+    short = _trace(origin, dict.fromkeys([*statistic.samples, *origin.laws], (rows,)), {}, statistic.tuning)
+    return short.order_only() if origin.order_only else short

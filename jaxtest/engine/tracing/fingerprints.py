@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Jaxpr, Literal
 
 from jaxtest.engine.tracing import traces
-from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.programs import MOST_KEPT, Program
 
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")

@@ -161,3 +161,16 @@ def split(parts: Parts, inputs: tuple[str, ...], dtype: np.dtype) -> tuple[Progr
     arrays = [np.asarray(array) if isinstance(array, np.ndarray) else array for array in parts.arrays]
     own = program.jaxpr.consts
     return program, [*own, *vectors, *arrays], range(len(own), len(own) + len(vectors))
+
+
+@functools.lru_cache(maxsize=MOST_KEPT)
+def given_pooled(program: Program) -> Program:
+    """A program of `x` alone, whose last constant is the pooled counts, and whose `train0` is the rest of those."""
+
+    def call(constants: list[Array], pooled: Array, x: Array) -> list[Array]:
+        samples = [x if name == "x" else pooled - x for name in program.inputs]
+        return jax.core.eval_jaxpr(program.jaxpr, [], *constants, *samples)
+
+    counts = program.input_types[0]
+    jaxpr = jax.make_jaxpr(call)(program.constant_types, counts, counts)
+    return Program((program.key, "pooled"), ("x",), program.dtype, jaxpr)

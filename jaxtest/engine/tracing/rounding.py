@@ -130,10 +130,14 @@ def _slopes_of_loop(function: Callable[..., Any], inputs: Sequence[Any], slopes:
     return [found.get(index) for index in range(len(inputs))]
 
 
+def _shapes(equation: JaxprEqn) -> set[tuple[int, ...]]:
+    return {getattr(each.aval, "shape", ()) for each in [*equation.invars, *equation.outvars]}
+
+
 def _metered(equation: JaxprEqn, meters: Meters, operands: list[Any]) -> list[Any]:
     """One operation that rounds. Its backward pass adds its part of the error to the gradient of the meters."""
     function = functools.partial(traces.bind, equation)
-    shapes = {np.shape(each.aval) for each in [*equation.invars, *equation.outvars]}
+    shapes = _shapes(equation)
 
     @jax.custom_vjp
     def call(meters: Meters, *inputs: Any) -> list[Any]:
@@ -194,10 +198,7 @@ def _run(meters: Meters, jaxpr: Jaxpr, inputs: list[Any], counts: Sequence[Any] 
 
 def _meters(jaxpr: Jaxpr) -> Meters:
     """A meter for each shape of array. Errors are added entry by entry, which XLA fuses, and summed only at the end."""
-    shapes = {
-        np.shape(each.aval) for equation in traces.equations(jaxpr) for each in [*equation.invars, *equation.outvars]
-    }
-    return {shape: jnp.zeros(shape) for shape in shapes}
+    return {shape: jnp.zeros(shape) for equation in traces.equations(jaxpr) for shape in _shapes(equation)}
 
 
 def _error_from_law(law: Array, slope: Array, rounding: Array) -> Array:

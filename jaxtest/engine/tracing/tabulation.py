@@ -4,6 +4,7 @@ Most statistics sum terms that each depend on one symbol's counts, and a count h
 shows which arrays are such terms, so a user's statistic gains as a built-in one does.
 """
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping
@@ -17,10 +18,11 @@ from jax.extend.core import JaxprEqn
 
 from jaxtest.engine import devices
 from jaxtest.engine.tracing import traces
-from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.programs import Program
 from jaxtest.fusion import lookup, unfused
 from jaxtest.sampling import alias, tables
+from jaxtest.sources import Multinomial
 
 LEAST_WORK = 2**18  # counts in a run, under which no table repays its compilation
 USES = 6  # times that an entry must be used, on average
@@ -193,16 +195,18 @@ def _tables(program: Program, given: Any, laws: Any, work: int, tails: bool) -> 
     return most, built
 
 
-def tabulated(bound: Bound, samples: Mapping[str, tuple[np.ndarray, int]], trials: int, tails: bool = False) -> Bound:
-    """The same statistic for that many trials of `samples`, each a law and a size, with tables if they pay.
+def tabulated(bound: Bound, sources: Mapping[str, Multinomial], trials: int, tails: bool = False) -> Bound:
+    """The same statistic for that many trials from these `sources`, with tables if they pay.
 
     Without `tails`, a count is taken to lie in the range outside which the sampler's own tables are cut.
     Even without tables, the sizes no longer have to be summed for each trial.
     """
-    program, (laws, sizes) = bound.program, zip(*(samples[name] for name in bound.samples), strict=True)
-    work, given = trials * len(laws[0]), (bound.constants, list(map(np.int32, sizes)))
+    program = bound.program
+    laws = [sources[name].law for name in bound.samples]
+    given = bound.constants, [np.int32(sources[name].total) for name in bound.samples]
+    work = trials * len(laws[0])
     if work < LEAST_WORK:
         return bound
     most, built = _tables(program, given, laws, work, tails)
     quicker, own = _with_lookups(program, most, tuple(len(table) for table, _ in built))
-    return Bound([*own, *jax.tree.leaves((given, built))], quicker, bound.origin)
+    return dataclasses.replace(bound, constants=[*own, *jax.tree.leaves((given, built))], program=quicker)

@@ -15,8 +15,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import log_expit, ndtri
 
-from jaxtest.engine.audit import STEP, Finding
-from jaxtest.engine.pilot import BASE_SHARE, Fit
+from jaxtest.engine.rare_event.audit import STEP, Finding
+from jaxtest.engine.rare_event.pilot import BASE_SHARE, Fit
 from jaxtest.engine.weighted import Tally
 from jaxtest.results import Estimate
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from jaxtest.engine.proposals import Proposal, Seed, draw, slopes
-from jaxtest.engine.targets import Target
+from jaxtest.engine.rare_event.proposals import Proposal, Seed, draw, slopes
+from jaxtest.engine.rare_event.targets import Target
 from jaxtest.sampling import bits
 
 BATCH = 2**21  # cells that searches running side by side may hold
@@ -79,7 +79,7 @@ class _Searches:
             out=np.full((len(target.sizes), self.count), np.inf),
         )
         each = [np.repeat(array, self.draws, axis=-1) for array in (np.moveaxis(centres, 0, -1), concentrations)]
-        cells = draw((*self.seed, label), each[0], each[1], target.sizes[:, None])
+        cells = draw(target.tuning, (*self.seed, label), each[0], each[1], target.sizes[:, None])
         log_excess = target.log_excess(cells)
         heights, log_excess = self.tail.heights(cells, log_excess).reshape(shape), log_excess.reshape(shape)
         cells = cells.reshape(*target.laws.shape, *shape)

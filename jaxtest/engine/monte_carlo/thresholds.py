@@ -2,33 +2,13 @@
 
 import numpy as np
 
+from jaxtest.engine.distributions import in_gaps
 from jaxtest.engine.ties import Tolerance
 
-FLOAT32 = 2e-6  # of a float32 threshold, which may be a statistic computed in that type
 STEP = 0.5  # standard errors of the false alarm from one threshold to the next
+MISS_STEP = 4.0  # and of the miss, at which nobody fixes a level
 NEAR = 256  # a gap of the pilot's is nearly always empty for this small a part of its length
 ALWAYS = np.array([-np.inf, -np.finfo(float).max, np.inf])  # each infinity has a bin to itself
-
-
-def without_rounding(given: np.ndarray) -> np.ndarray:
-    """A user's thresholds in float64. Float32 may have rounded one up past a tie, so it is read as typed or lowered."""
-    wide = given.astype(np.float64)
-    if given.dtype != np.float32:
-        return wide
-    typed = np.char.mod("%.4g", wide).astype(np.float64)
-    return np.where(typed.astype(np.float32) == given, typed, wide * (1 - FLOAT32 * np.sign(wide)))
-
-
-def in_gaps(below: np.ndarray, above: np.ndarray) -> np.ndarray:
-    """Thresholds that decide as those `above` do, given that no value lies between them and `below`.
-
-    Users apply a threshold to a statistic of their own data, often in float32. If it sat on a value, rounding
-    would then lose that whole outcome.
-    """
-    with np.errstate(invalid="ignore", over="ignore"):
-        floor = above - 2 * np.maximum(np.abs(above), 1)  # for a gap that has no lower end
-        middle = np.maximum(below, floor) / 2 + above / 2
-        return np.where((np.abs(above) < 1e300) & (middle > below), middle, above)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
@@ -73,10 +53,11 @@ def _beyond(values: np.ndarray, unseen: float, step: float) -> np.ndarray:
     return np.append(outwards, top * np.exp(-np.arange(0, 20, 0.05))) if top < 0 else outwards  # 0 may be a bound
 
 
-def choose(pilots: tuple[np.ndarray, np.ndarray], trials: int, tolerance: Tolerance) -> np.ndarray:
+def choose(pilots: list[np.ndarray], trials: int, tolerance: Tolerance) -> np.ndarray:
     """Thresholds for a run of `trials`, from its first values under each hypothesis, sorted."""
     marks, repeated = [ALWAYS], [np.zeros(0)]
-    for pilot, step in zip(pilots, (STEP, 8 * STEP), strict=True):
+    for hypothesis, pilot in enumerate(pilots):
+        step = MISS_STEP if hypothesis else STEP
         values = _finite(pilot)
         if not len(values):
             continue
@@ -121,13 +102,18 @@ def holds_one_value(thresholds: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     return np.concatenate([[True], narrow, [False, True]])
 
 
-def too_coarse(counts: np.ndarray, blind: float) -> np.ndarray:
-    """Which bins hold more than they should, by counts [2, bins]. `blind` allows for ties that the pilot missed."""
-    trials, through = counts[0].sum(), np.cumsum(counts, axis=1)
-    outside = np.minimum(through[1] - counts[1], trials - through[1])
+def too_coarse(counts: np.ndarray, unseen_ties: float) -> np.ndarray:
+    """Which bins hold more than they should, by counts [hypotheses, bins], allowing for ties that the pilot missed.
+
+    Under hypothesis 0 that is a standard error of the false alarm. Under any other, it is all of the nearer tail.
+    """
+    trials = counts[0].sum()
+    through = np.cumsum(counts, axis=1)
     level = (1 - (through[0] - counts[0] / 2) / trials).clip(max=0.95)  # nobody tests at a level above that
     error = np.sqrt(trials * level * (1 - level))
-    return (counts[0] > 2 + blind + error * (1 + min(blind, 1))) | (counts[1] > 4 + blind + outside)
+    nearer_tail = np.minimum(through[1:] - counts[1:], trials - through[1:])
+    too_many_alarms = counts[0] > 2 + unseen_ties + error * (1 + min(unseen_ties, 1))
+    return too_many_alarms | (counts[1:] > 4 + unseen_ties + nearer_tail).any(axis=0)
 
 
 def refine(

@@ -1,99 +1,68 @@
-"""Error probabilities by summing over every type."""
+"""One statistic's passes over its types: each value kept, or values in bins, with those at the levels opened."""
 
-import dataclasses
 import functools
 import itertools
-import math
-from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxtest.checks import MAX_TRIALS, as_count, as_probability
-from jaxtest.engine import listing
 from jaxtest.engine.devices import kernel
-from jaxtest.engine.enumeration import Positions, Types, Walk, chances, is_shallow, sample_laws, step
+from jaxtest.engine.distributions import Points
+from jaxtest.engine.exact import listing
+from jaxtest.engine.exact.listing import Listing
+from jaxtest.engine.exact.walks import Positions, Types, Walk, chances, is_linear, sample_laws, step
 from jaxtest.engine.job import Job
-from jaxtest.engine.listing import Listing
-from jaxtest.engine.scoring import in_blocks, lanes_for, refuse_nan, scores
+from jaxtest.engine.scoring import in_blocks, refuse_nan, scores
 from jaxtest.engine.ties import Errors, Inputs, Ties, among
-from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.tabulation import tabulated
 from jaxtest.engine.weighted import Bins, Grid, Running, Summary, Tally, merge, moments
+from jaxtest.estimates import Estimate
 from jaxtest.levels import is_within
-from jaxtest.problem import Problem
-from jaxtest.results import Curve, Estimate, Result
+from jaxtest.results import Moments
+from jaxtest.sources import Multinomial
 
 MAX_DISTINCT = 2**21  # up to about this many distinct values, each is kept
 MOST_OPENED = 2**21  # and as many from the bins that hold the levels
-LARGEST = np.finfo(float).max
+NARROWER_BINS = 2**12  # that more than those are shared among
 STEPS = 128  # types that a lane walks through in one unit of work, if their values are kept
 BINNED_STEPS = 256  # and if only bins are, which cost as much to merge however few the types
+# Fewer bins stay in cache. More tighten the AUC's bracket, which matters only if the hypotheses overlap.
+FEW_BINS, MANY_BINS = 2**13, 2**15
+OVERLAP = 0.01  # how far the AUC must be from 0 and 1 for that
 PILOT_BLOCKS = 8
-CELLS_PER_TYPE = 64  # a type with more counts than this is charged to the budget as several
+BOUNDED_AT_ONCE = 2**16  # values whose rounding errors one thread works out
+LARGEST = np.finfo(float).max
 
 
-@dataclasses.dataclass(frozen=True)
-class Exact:
-    """Sum the multinomial probabilities of all types of the samples that a statistic names.
+@dataclass(frozen=True)
+class Summed:
+    """A distribution from summing over types: the log probability under each of its `points`, and from each up."""
 
-        false alarm = Σ P0(x) P0(train0) P1(train1) 1{statistic ≥ threshold}
+    method: ClassVar[str] = "exact"
+    trials: ClassVar[int] = 0
+    points: Points
+    log_below: np.ndarray
+    log_at_least: np.ndarray
+    moments: Moments
+    bins: Bins
 
-    and likewise for the miss. A sample of size n has C(n + |A| - 1, n) types (thesis, section 2.2). The sums
-    are kept as logs, so `log_value` is right far below 1e-308. Up to about two million distinct values, the
-    curve has a point for each and the AUC is exact. Past that it has some thousands of points, each still
-    exact, and the AUC's `low` and `high` bracket it.
+    def at_least(self, thresholds: np.ndarray | None = None) -> Estimate:
+        return Estimate.from_logs(self.log_at_least[self.points.places(thresholds)])
 
-    Args:
-        budget: the most types to enumerate for one statistic; more is refused before any work. A type of more
-            than 64 counts, over all its samples, is charged in proportion.
-        levels: the false alarms at which the curve will be read. It then has a point for every value near each,
-            at the cost of a second pass. At any other level, such a curve's miss comes as a bracket.
+    def below(self, thresholds: np.ndarray | None = None) -> Estimate:
+        return Estimate.from_logs(self.log_below[self.points.places(thresholds)])
 
-    >>> import jaxtest as jt
-    >>> problem = jt.Problem([0.5, 0.5], [0.1, 0.9], n=10)
-    >>> result = jt.evaluate(problem, {"ones": lambda x: x[1]}, jt.Exact(), thresholds=[10])["ones"]
-    >>> round(float(1 / result.false_alarm.value[0]))
-    1024
-    """
+    def p_values(self, thresholds: np.ndarray) -> Estimate:
+        return self.at_least(thresholds)
 
-    budget: int = 10**9
-    _: dataclasses.KW_ONLY
-    levels: tuple[float, ...] = ()
-
-    def __post_init__(self) -> None:
-        vars(self).update(
-            budget=as_count("budget", self.budget, least=1, limit=MAX_TRIALS),
-            levels=tuple(as_probability("levels", level) for level in np.atleast_1d(self.levels)),
-        )
-
-    def check(self, problem: Problem, statistics: Mapping[str, Bound]) -> None:
-        """Raise ValueError if a statistic needs more than the budget. This does no work."""
-        for name, bound in statistics.items():
-            log_count = Types(problem, bound.samples).log_count
-            self.charge(f"statistic {name!r}", log_count, problem.alphabet_size * len(bound.samples))
-
-    def charge(self, subject: str, log_count: float, cells: int) -> None:
-        """Refuse exp(`log_count`) types of `cells` counts each if they are over the budget."""
-        log_work = log_count + math.log(max(cells / CELLS_PER_TYPE, 1))
-        if log_work > math.log(self.budget + 0.5):
-            work = f" of {cells:,} counts, the work of {_written(log_work)}" if log_work > log_count else ""
-            raise ValueError(
-                f"Exact would enumerate {_written(log_count)} types{work} for {subject}, and the limit is "
-                f"budget={self.budget:,}. Use MonteCarlo, or RareEvent for small probabilities, or raise the budget"
-            )
-
-    def run(self, job: Job) -> dict[str, Result]:
-        """One result for each statistic of the job."""
-        self.check(job.problem, job.statistics)
-        statistics = enumerate(job.statistics.items())
-        return {name: _Enumeration(job, bound, index, self.levels).result() for index, (name, bound) in statistics}
-
-
-def _written(log_count: float) -> str:
-    exponent, fraction = divmod(log_count / math.log(10), 1)
-    return f"{math.exp(log_count):,.0f}" if exponent < 10 else f"{10**fraction:.2f}e{exponent:.0f}"
+    def auc(self, alternative: Summed) -> Estimate:
+        """A bracket, whose ends meet if every bin holds one value."""
+        low, high = self.bins.auc()
+        return Estimate.from_values((low + high) / 2, low, high)
 
 
 def _visit(
@@ -117,36 +86,40 @@ def _walk_into_bins(
         following, visited = _visit(bound, walks, carry[0], taken < left)
         return following, carry[1].add(grid, *visited)
 
-    empty = Running.start(grid, 2, len(left), shallow=is_shallow(walks))
+    empty = Running.start(grid, 2, len(left), linear=is_linear(walks))
     return lax.fori_loop(np.int32(0), left.max(), advance, (starts, empty))[1].finish(grid)
 
 
 _locate = kernel(lambda grid, values: grid.locate(values))
 
 
-class _Enumeration:
-    """One statistic's passes over its types."""
+class Enumeration:
+    """One statistic's passes over its types. The walks carry two hypotheses, so a single one is carried twice."""
 
     def __init__(self, job: Job, bound: Bound, stage: int, levels: tuple[float, ...]) -> None:
-        self.job, self.stage, self.levels = job, stage, levels
+        self.job = job
+        self.stage = stage
+        self.levels = levels if job.whole_curve else ()
         self.span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
-        self.types = Types(job.problem, bound.samples)
-        self.count, self.walks = self.types.count, self.types.walks()
-        self.sizes_and_laws = {sample: sample_laws(job.problem, sample) for sample in bound.samples}
-        reach = {sample: (laws.max(axis=0), size) for sample, (size, laws) in self.sizes_and_laws.items()}
+        self.types = Types(job.model, bound.samples)
+        self.count = self.types.count
+        self.walks = self.types.walks()
+        self.sizes_and_laws = sample_laws(job.model, bound.samples)
+        # Tables must hold every count that is possible under either hypothesis.
+        either = {sample: Multinomial(laws.max(axis=0), size) for sample, (size, laws) in self.sizes_and_laws.items()}
         self.plain = bound
-        self.bound = jax.device_put(tabulated(bound, reach, self.count, tails=True))
-        self.lanes = lanes_for(job.problem.alphabet_size * len(bound.samples))
+        self.bound = jax.device_put(tabulated(bound, either, self.count, tails=True))
+        self.lanes = bound.lanes
 
-    def result(self) -> Result:
+    def distributions(self) -> list[Summed]:
+        """Does the work."""
         bins, summary = self.every_value() if self.count <= MAX_DISTINCT else self.binned()
-        thresholds, index, coarse, reported = bins.points(self.job.thresholds)
+        points, first_bins = bins.points()
         below, above = bins.tally.tails()
-        false_alarm, miss = above[0, index] - above[0, 0], below[1, index] - below[1, -1]
-        curve = Curve(thresholds, Estimate.from_logs(false_alarm), Estimate.from_logs(miss))
-        low, high = bins.auc()
-        auc = Estimate.from_values((low + high) / 2, low, high)
-        return Result(self.job.problem, "exact", 0, curve, reported, auc, moments(bins.tally, summary), coarse)
+        log_below = below[:, first_bins] - below[:, -1:]
+        log_at_least = above[:, first_bins] - above[:, :1]
+        found = zip(self.job.model.hypotheses, log_below, log_at_least, moments(bins.tally, summary), strict=False)
+        return [Summed(points, lower, upper, each, bins) for _, lower, upper, each in found]
 
     def units(self, length: int) -> int:
         return -(-self.count // (self.lanes * length))
@@ -178,10 +151,8 @@ class _Enumeration:
 
     def tied(self, found: Listing, thresholds: np.ndarray) -> Tally:
         """A bin for each set of values that are equal on paper, going by each one's own rounding error."""
-        errors, places = (
-            Errors(self.plain),
-            np.array_split(np.arange(len(found.values)), len(found.values) // 2**16 + 1),
-        )
+        errors = Errors(self.plain)
+        places = np.array_split(np.arange(len(found.values)), len(found.values) // BOUNDED_AT_ONCE + 1)
         parts = self.job.map(
             len(places), lambda part: errors.of(found.values[places[part]], self.inputs(found), places[part])
         )
@@ -199,10 +170,10 @@ class _Enumeration:
         pilots = self.pilot()
         ties = Ties.witnessed(self.plain, self.job.thresholds, pilots)
         null, alternative, anywhere = (np.sort(values[~np.isnan(values)]) for values, _ in pilots)
-        # Fewer bins stay in cache. More tighten the AUC's bracket, which matters only if the hypotheses overlap.
-        ordered = np.searchsorted(null, alternative).sum() / max(len(null) * len(alternative), 1)
-        grid = Grid.fit([null, alternative], [anywhere], ties.cuts, 2**15 if 0.01 < ordered < 0.99 else 2**13)
-        types = Types(self.job.problem, self.bound.samples, logs=False)
+        auc = np.searchsorted(null, alternative).sum() / max(len(null) * len(alternative), 1)
+        overlaps = len(self.job.model.hypotheses) > 1 and OVERLAP < auc < 1 - OVERLAP
+        grid = Grid.fit([null, alternative], [anywhere], ties.cuts, MANY_BINS if overlaps else FEW_BINS)
+        types = Types(self.job.model, self.bound.samples, logs=False)
         # Longer units in a large job, and a multiple of four of them so that threads end together.
         longest = BINNED_STEPS * min(max(self.units(BINNED_STEPS) // 16, 1), 4)
         length = -(-self.units(1) // (4 * self.units(4 * longest)))
@@ -218,7 +189,9 @@ class _Enumeration:
         # Good and Turing: the share of types whose value the pilot missed is about the share that it met once.
         apart = np.concatenate([[True], anywhere[:-1] < ties.tolerance.under(anywhere[1:]), [True]])
         few = np.mean(apart[:-1] & apart[1:]) * self.count <= MAX_DISTINCT
-        return self.every_value() if few and bins.mixed.any() else (self.opened_at_levels(bins, ties), summary)
+        if few and bins.mixed.any() and self.job.whole_curve:
+            return self.every_value()
+        return self.opened_at_levels(bins, ties), summary
 
     def bins_in(
         self, grid: Grid, ties: Ties, types: Types, walks: dict[str, Walk], length: int, unit: int
@@ -263,7 +236,9 @@ class _Enumeration:
         try:
             found = self.job.fold(stage, units, work, Listing.merged_up_to(MOST_OPENED), listing.EMPTY, self.span)
         except listing.TooMany as overflow:
-            cuts = np.union1d(edges, ties.tolerance.under(overflow.values[:: -(-len(overflow.values) // 2**12)]))
+            cuts = np.union1d(
+                edges, ties.tolerance.under(overflow.values[:: -(-len(overflow.values) // NARROWER_BINS)])
+            )
         else:
             tally = self.tied(found, np.zeros(0))
             return tally, np.zeros(len(tally.low), bool)

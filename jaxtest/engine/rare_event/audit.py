@@ -12,10 +12,19 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from jaxtest.engine.candidates import Candidates, directions_for, faces, joined, pruned, systematic, thinned, varied
-from jaxtest.engine.proposals import Proposal, Seed, draw, slopes
-from jaxtest.engine.search import NOISE, Tail, depths_of
-from jaxtest.engine.targets import Target
+from jaxtest.engine.rare_event.candidates import (
+    Candidates,
+    directions_for,
+    faces,
+    joined,
+    pruned,
+    systematic,
+    thinned,
+    varied,
+)
+from jaxtest.engine.rare_event.proposals import Proposal, Seed, draw, slopes
+from jaxtest.engine.rare_event.search import NOISE, Tail, depths_of
+from jaxtest.engine.rare_event.targets import Target
 from jaxtest.sampling import bits
 
 DRAWS = 12  # from each candidate
@@ -233,7 +242,7 @@ class Auditor:
             return nothing
         centres = np.repeat(np.moveaxis(candidates.laws, 0, -1), DRAWS, axis=-1)
         aims = np.repeat(candidates.aims, DRAWS)
-        cells = draw(seed, centres, np.array(np.inf), target.sizes[:, None])
+        cells = draw(target.tuning, seed, centres, np.array(np.inf), target.sizes[:, None])
         log_excess = target.log_excess(cells)
         hits = (self.tail.heights(cells, log_excess) >= aims) & (log_excess > -np.inf)
         if not hits.any():

@@ -18,10 +18,11 @@ from jax import Array, lax
 from scipy.special import gammaln
 
 from jaxtest.engine.devices import kernel
-from jaxtest.engine.scoring import in_blocks, lanes_for
-from jaxtest.engine.targets import Target, log_binomial
+from jaxtest.engine.rare_event.targets import Target, log_binomial
+from jaxtest.engine.scoring import in_blocks
 from jaxtest.numerics import inverse_root, log, log_ratio, stirling_series
 from jaxtest.sampling import bits, inversion
+from jaxtest.tuning import Tuning
 
 type Seed = tuple[int | str, ...]  # the user's seed, then labels
 
@@ -51,19 +52,19 @@ def _log_gamma_variates(states: Array, shape: Array) -> Array:
 @kernel
 def _draw(stream: Array, block: tuple[Array, ...]) -> Array:
     trials, centres, concentrations, sizes = block
-    states, spread = bits.word(stream, trials), concentrations < jnp.inf
+    states, is_dirichlet = bits.word(stream, trials), concentrations < jnp.inf
 
     def dirichlet() -> Array:
         logs = _log_gamma_variates(
-            bits.word(states, 0), jnp.where(spread, jnp.maximum(centres * concentrations, TINY), 1)
+            bits.word(states, 0), jnp.where(is_dirichlet, jnp.maximum(centres * concentrations, TINY), 1)
         )
         logs = jnp.where(centres > 0, logs, -jnp.inf)
-        return jnp.where(spread, jnp.exp(logs - logs.max(axis=0)), centres)
+        return jnp.where(is_dirichlet, jnp.exp(logs - logs.max(axis=0)), centres)
 
-    return inversion.multinomial(bits.word(states, 1), lax.cond(spread.any(), dirichlet, lambda: centres), sizes)
+    return inversion.multinomial(bits.word(states, 1), lax.cond(is_dirichlet.any(), dirichlet, lambda: centres), sizes)
 
 
-def draw(seed: Seed, centres: np.ndarray, concentrations: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def draw(tuning: Tuning, seed: Seed, centres: np.ndarray, concentrations: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """Dirichlet-multinomial cells [groups, bins, trials] about `centres` of that shape.
 
     `concentrations` and `sizes` broadcast to [groups, trials]. An infinite concentration gives a multinomial.
@@ -71,7 +72,7 @@ def draw(seed: Seed, centres: np.ndarray, concentrations: np.ndarray, sizes: np.
     groups, bins, trials = centres.shape
     flat = [np.broadcast_to(array, (groups, trials)).ravel() for array in (concentrations, sizes.astype(np.int32))]
     arrays = (np.arange(groups * trials), centres.swapaxes(0, 1).reshape(bins, -1), *flat)
-    cells = in_blocks(functools.partial(_draw, bits.stream(*seed)), arrays, lanes_for(bins))
+    cells = in_blocks(functools.partial(_draw, bits.stream(*seed)), arrays, tuning.lanes(bins))
     return np.ascontiguousarray(cells.reshape(bins, groups, trials).swapaxes(0, 1))
 
 
@@ -88,7 +89,7 @@ def _log_gamma(z: Array) -> Array:
     return (shifted - 0.5) * log(shifted) - shifted + stirling - log(rising)
 
 
-class _Spreads(NamedTuple):
+class _Dirichlets(NamedTuple):
     """Dirichlet-multinomials, ready for their log-ratios to multinomials of the laws exp(`log_laws`)."""
 
     starts: Any  # [components, groups × (bins + 1)]: each bin's parameter, then each group's total
@@ -96,7 +97,7 @@ class _Spreads(NamedTuple):
     log_laws: Any  # [groups, bins]
 
     @classmethod
-    def of(cls, alphas: np.ndarray, laws: np.ndarray) -> _Spreads:
+    def of(cls, alphas: np.ndarray, laws: np.ndarray) -> _Dirichlets:
         bins, totals = np.maximum(alphas, TINY).reshape(len(alphas), -1), alphas.sum(axis=-1)
         constants = gammaln(totals).sum(axis=1) - gammaln(bins).sum(axis=1)
         return cls(np.hstack([bins, totals]), constants, slopes(laws, np.sign(laws)))
@@ -111,15 +112,15 @@ class _Spreads(NamedTuple):
 
 class _Densities(NamedTuple):
     slopes: Any
-    spreads: _Spreads
-    reshuffles: _Spreads
+    dirichlets: _Dirichlets
+    reshuffles: _Dirichlets
 
 
 def _mix(densities: _Densities, shares: Array, block: tuple[Array, ...]) -> tuple[Array, Array, Array]:
     """The log of the mixture over the base law [lanes]; each component [components, lanes] and the mixture, scaled."""
-    cells, *twins = (array.astype(float) for array in block)
-    kinds = [jnp.tensordot(densities.slopes, cells), densities.spreads.log_ratios(cells)]
-    log_ratios = jnp.concatenate([*kinds, densities.reshuffles.log_ratios(twins[0]) + twins[1]] if twins else kinds)
+    cells, *shared = (array.astype(float) for array in block)
+    kinds = [jnp.tensordot(densities.slopes, cells), densities.dirichlets.log_ratios(cells)]
+    log_ratios = jnp.concatenate([*kinds, densities.reshuffles.log_ratios(shared[0]) + shared[1]] if shared else kinds)
     peak = log_ratios.max(axis=0)
     ratios = jnp.exp(log_ratios - peak)
     mixture = shares @ ratios
@@ -143,11 +144,11 @@ def _density(
 
 
 class Proposal:
-    """A mixture for one target. Its components are the tilts, the spreads and the reshuffles, in that order.
+    """A mixture for one target. Its components are the tilts, the dirichlets and the reshuffles, in that order.
 
     Args:
         tilts: laws [components, groups, bins]. The first is the base law, whose share bounds every weight.
-        spreads: Dirichlet parameters [components, groups, bins].
+        dirichlets: Dirichlet parameters [components, groups, bins].
         widths: how many times the variance of each reshuffle exceeds the true one, less 1.
         rays: how many tilts after the first count as one, since they lie in a row and were not found one by one.
 
@@ -157,31 +158,31 @@ class Proposal:
     """
 
     def __init__(
-        self, target: Target, tilts: np.ndarray, spreads: np.ndarray, widths: np.ndarray, rays: int = 0
+        self, target: Target, tilts: np.ndarray, dirichlets: np.ndarray, widths: np.ndarray, rays: int = 0
     ) -> None:
         self.target = target
         self.tilts = tilts
-        self._fixed = spreads, widths, rays
-        self.kinds = np.repeat([0, 1, 2], [len(tilts), len(spreads), len(widths) if target.twins else 0])
+        self._fixed = dirichlets, widths, rays
+        self.kinds = np.repeat([0, 1, 2], [len(tilts), len(dirichlets), len(widths) if target.exchangeable else 0])
         self.shares = np.full(len(self.kinds), 1 / len(self.kinds))
         self._rays = np.isin(np.arange(len(self.kinds)), range(1, rays + 1))
         self.added = np.zeros(len(self.kinds), bool)
         self.by_chance = np.isin(np.arange(len(self.kinds)), range(1, len(tilts)))
-        totals = spreads.sum(axis=-1)
+        totals = dirichlets.sum(axis=-1)
         # A reshuffle starts from a draw of the base law.
         first = [0] * np.count_nonzero(self.kinds == 2)
-        self._centres = np.moveaxis(np.concatenate([tilts, spreads / totals[..., None], tilts[first]]), 0, -1).copy()
+        self._centres = np.moveaxis(np.concatenate([tilts, dirichlets / totals[..., None], tilts[first]]), 0, -1).copy()
         self._concentrations = np.full((len(target.sizes), len(self.kinds)), np.inf)
         self._concentrations[:, self.kinds == 1] = totals.T
-        pair = target.twins or [0, 0]
+        pair = target.exchangeable or [0, 0]
         law, sizes = target.laws[pair[0]], target.sizes[pair]
         self._last, self._chances = np.argmax(law), sizes / sizes.sum()
         self._evenness = np.maximum(sizes.sum() * law / widths[:, None], 0.25)
         reshuffles = self._evenness[..., None] * self._chances
         self._densities = _Densities(
             slopes(tilts, target.laws),
-            _Spreads.of(spreads, target.laws),
-            _Spreads.of(reshuffles, np.tile(self._chances, (len(law), 1))),
+            _Dirichlets.of(dirichlets, target.laws),
+            _Dirichlets.of(reshuffles, np.tile(self._chances, (len(law), 1))),
         )
 
     def with_tilts(self, places: np.ndarray, laws: np.ndarray) -> Proposal:
@@ -205,7 +206,7 @@ class Proposal:
         centres, concentrations = (
             np.take(array, components, axis=-1) for array in (self._centres, self._concentrations)
         )
-        cells = draw(seed, centres, concentrations, self.target.sizes[:, None])
+        cells = draw(self.target.tuning, seed, centres, concentrations, self.target.sizes[:, None])
         log_excess = self.target.log_excess(cells)
         first = np.count_nonzero(self.kinds[components] < 2)
         if first < trials:
@@ -216,11 +217,14 @@ class Proposal:
         return cells, log_excess, components
 
     def _reshuffle(self, seed: Seed, cells: np.ndarray, components: np.ndarray) -> np.ndarray:
-        """Deal the twins' pooled counts out again in place, and say where the commonest symbol could even the sizes."""
-        a, b = self.target.twins
+        """Deal the exchangeable pair's pooled counts out again, in place.
+
+        The commonest symbol evens the sizes. The result says for each draw whether it had enough for that.
+        """
+        a, b = self.target.exchangeable
         pooled = cells[a] + cells[b]
         centres = np.broadcast_to(self._chances[:, None], (len(pooled), 2, len(components)))
-        dealt = draw(seed, centres, self._evenness[components].T, pooled)[:, 0]
+        dealt = draw(self.target.tuning, seed, centres, self._evenness[components].T, pooled)[:, 0]
         dealt[self._last] += self.target.sizes[a] - dealt.sum(axis=0)
         possible = (dealt[self._last] >= 0) & (dealt[self._last] <= pooled[self._last])
         cells[a] = np.where(possible, dealt, cells[a])
@@ -229,9 +233,12 @@ class Proposal:
 
     def _arrays(self, cells: np.ndarray) -> tuple[np.ndarray, ...]:
         """What `_mix` takes. A reshuffle draws all symbols but one, where the base law conditions on n."""
-        if not self.target.twins:
+        if not self.target.exchangeable:
             return (cells,)
-        shared, (size, other) = cells[self.target.twins].swapaxes(0, 1), self.target.sizes[self.target.twins]
+        shared, (size, other) = (
+            cells[self.target.exchangeable].swapaxes(0, 1),
+            self.target.sizes[self.target.exchangeable],
+        )
         last, chance = shared[self._last].astype(np.int64), self._chances[0]
         correction = log_binomial(size, size + other, chance) - log_binomial(last[0], last.sum(axis=0), chance)
         shared[self._last] = 0
@@ -247,4 +254,4 @@ class Proposal:
 
     def _in_blocks(self, function: Callable[..., Any], settings: tuple[Any, ...], arrays: tuple[Any, ...]) -> Any:
         bound = functools.partial(function, *jax.device_put((self._densities, self.shares, *settings)))
-        return in_blocks(bound, arrays, lanes_for(max(self.target.laws.size, len(self.kinds) // 8)))
+        return in_blocks(bound, arrays, self.target.tuning.lanes(max(self.target.laws.size, len(self.kinds) // 8)))

@@ -1,7 +1,8 @@
 """Walking through every type of some samples, with each type's log-probability under both hypotheses.
 
 Finding the type of a given rank takes a search, but stepping from a type to the next takes a few additions.
-So the host ranks one starting type for each lane, and the device walks on from there.
+So the host ranks one starting type for each lane, and the device walks on from there. Where no type is too unlikely
+for a float64, the walk is *linear*: it multiplies probabilities, and needs no log or exp. Otherwise it works in logs.
 """
 
 import dataclasses
@@ -16,25 +17,29 @@ import numpy as np
 from jax import Array
 from scipy.special import gammaln
 
+from jaxtest.engine.weighted import LOG_RANGE
 from jaxtest.fusion import lookup, sum_rows, unfused
+from jaxtest.model import Model
 from jaxtest.numerics import deviance, log, log_gamma_remainder, log_ratio
-from jaxtest.problem import Problem
 
 type Positions = dict[str, Position]
 
 # From this sample size on, log n! - Σ log c! + Σ c log p would cancel to an error of 1e-10 or more.
 LONG = 2**14
+WRITTEN_OUT = 8  # symbols
 # Stands for log 0, so that a count of 0 times it is 0.
 LOG_ZERO = -1e290
-SHALLOW = -1380.0  # probabilities from e to this power up to 1 fit in a float64 together, once scaled
 
 
-def sample_laws(problem: Problem, sample: str) -> tuple[int, np.ndarray]:
-    """The size of a sample, and its laws [2, |A|] under the two hypotheses, or [1, |A|] if they agree."""
-    if sample == "x":
-        return problem.n, np.stack([problem.p0, problem.p1])
-    index = ("train0", "train1").index(sample)
-    return problem.n_train[index], (problem.p0, problem.p1)[index][None]
+def sample_laws(model: Model, samples: Iterable[str]) -> dict[str, tuple[int, np.ndarray]]:
+    """Each sample's size, and its laws [hypotheses, |A|], or [1, |A|] if the hypotheses share it."""
+    sources = model.multinomials(samples)
+    if sources is None or any(each[name].total != sources[0][name].total for each in sources for name in each):
+        raise ValueError("Exact can enumerate only multinomial samples, each of one size. Use MonteCarlo")
+    return {
+        name: (source.total, np.stack([each[name].law for each in (sources[:1] if model.is_shared(name) else sources)]))
+        for name, source in sources[0].items()
+    }
 
 
 def log_poisson(count: Array, mean: Array) -> Array:
@@ -57,14 +62,17 @@ def _multisets(ranks: np.ndarray, length: int, largest: int) -> np.ndarray:
 
 
 class Position(NamedTuple):
-    """Where each lane is among one sample's types: counts [|A|, lanes], and what a step keeps of their chance.
+    """Where each lane is among one sample's types. A walk carries the types' probabilities in one of two ways.
 
-    That is log n! / Π c! [lanes]; 0 for a long sample; or on a shallow walk the scaled probabilities
-    [hypotheses][lanes] themselves.
+    Attributes:
+        counts: the types, [|A|, lanes].
+        log_ways: on a walk in logs, log n! / Π c! [lanes], or 0 for a long sample; -inf in a lane that is finished.
+        probabilities: on a linear walk, the scaled probabilities themselves, [hypotheses][lanes].
     """
 
     counts: Any
-    chance: Any
+    log_ways: Any = None
+    probabilities: Any = None
 
 
 @jax.tree_util.register_dataclass
@@ -76,7 +84,7 @@ class Walk:
     following: Any  # [|A|]: the next symbol that can occur; |A| after the last, and more for one that cannot
     first: Any  # the first symbol that can occur
     laws: Any  # [hypotheses, |A|]: n p for a long sample, else log p
-    # On a shallow walk, √ of a step's ratio of probabilities [symbol raised, count moved]. The real and imaginary
+    # On a linear walk, √ of a step's ratio of probabilities [symbol raised, count moved]. The real and imaginary
     # parts are the two hypotheses', so that one lookup finds both.
     factors: Any
     long: bool = dataclasses.field(metadata={"static": True})
@@ -87,10 +95,12 @@ class Walk:
         if self.long:
             terms = log_poisson(counts, self.laws[..., None])
             whole = sum_rows(terms, 1) - log_poisson(self.size, self.size)
-            return whole + position.chance
+            return whole + position.log_ways
         # A short sum fuses with its neighbours when it is written out.
-        linear = self.laws @ counts if len(counts) > 8 else sum(map(jnp.outer, self.laws.T, counts, strict=True))
-        return jnp.where(linear < LOG_ZERO / 2, -jnp.inf, position.chance + linear)
+        log_powers = (
+            self.laws @ counts if len(counts) > WRITTEN_OUT else sum(map(jnp.outer, self.laws.T, counts, strict=True))
+        )
+        return jnp.where(log_powers < LOG_ZERO / 2, -jnp.inf, position.log_ways + log_powers)
 
     def step(self, position: Position, live: Array) -> tuple[Position, Array]:
         """The next types, and whether each lane went from the last type back to the first.
@@ -108,28 +118,30 @@ class Walk:
         above = moved.astype(float)
         below = jnp.where(symbols == raised, counts, wrapped).max(axis=0).astype(float)
         if self.factors is None:
-            chance: Any = 0 if self.long else position.chance + log_ratio(above, below, above - below)
-            chance = jnp.where(live, jnp.where(wrapped, 0, chance), -jnp.inf).astype(float)
-        else:
-            at, share = raised * self.factors.shape[1] + moved, live / below
-            both = unfused(moved, lambda: lookup(self.factors.ravel(), at))
-            roots = [both.real, both.imag][: len(position.chance)]
-            chance = [before * root * (root * share) for before, root in zip(position.chance, roots, strict=True)]
-        return Position(counts, chance), wrapped
+            log_ways = 0 if self.long else position.log_ways + log_ratio(above, below, above - below)
+            return Position(counts, jnp.where(live, jnp.where(wrapped, 0, log_ways), -jnp.inf).astype(float)), wrapped
+        at = raised * self.factors.shape[1] + moved
+        share = live / below
+        both = unfused(moved, lambda: lookup(self.factors.ravel(), at))
+        roots = [both.real, both.imag][: len(position.probabilities)]
+        probabilities = [
+            before * root * (root * share) for before, root in zip(position.probabilities, roots, strict=True)
+        ]
+        return Position(counts, probabilities=probabilities), wrapped
 
 
-def is_shallow(walks: dict[str, Walk]) -> bool:
+def is_linear(walks: dict[str, Walk]) -> bool:
     """Whether the walks multiply probabilities, and so need no logs or exps."""
     return all(walk.factors is not None for walk in walks.values())
 
 
 def chances(walks: dict[str, Walk], positions: Positions) -> list[Array]:
-    """Each hypothesis's chances [lanes]: logs, or on shallow walks the probabilities times exp(-SHALLOW / 2)."""
+    """Each hypothesis's chances [lanes]: logs, or on linear walks the probabilities times exp(-LOG_RANGE / 2)."""
     rows: Any = [
-        position.chance if is_shallow(walks) else walks[sample].log_probability(position)
+        position.probabilities if is_linear(walks) else walks[sample].log_probability(position)
         for sample, position in sorted(positions.items())
     ]
-    combine: Any = math.prod if is_shallow(walks) else sum
+    combine: Any = math.prod if is_linear(walks) else sum
     return [combine(row[hypothesis % len(row)] for row in rows) for hypothesis in (0, 1)]
 
 
@@ -166,12 +178,12 @@ class _Sample:
             counts[self.support] = np.diff(sums, axis=0, prepend=0, append=self.size)
         return counts
 
-    def walk(self, shallow: bool) -> Walk:
+    def walk(self, linear: bool) -> Walk:
         symbols, support = self.laws.shape[1], self.support
         following = np.full(symbols, symbols + 1, np.int32)
         following[support] = np.append(support[1:], symbols)
         long, first, factors = self.size >= LONG, np.asarray(support[0], np.int32), None
-        if shallow:
+        if linear:
             moved = np.arange(8 ** math.ceil(self.size.bit_length() / 3)).clip(1, self.size)  # few shapes to compile
             logs, ways = self.logs[:, support, None], np.log(moved) * (support < support[-1])[:, None]
             ratios = np.zeros((len(logs), symbols + 1, len(moved)))
@@ -185,15 +197,15 @@ class _Sample:
 class Types:
     """Every combination of types of the named samples, ranked in the order that `step` visits them.
 
-    Unless `logs` are wanted, the walks are shallow wherever every type's probability allows it.
+    Unless `logs` are wanted, the walks are linear wherever every type's probability allows it.
     """
 
-    def __init__(self, problem: Problem, samples: Iterable[str], *, logs: bool = True) -> None:
-        self._samples = {name: _Sample(*sample_laws(problem, name)) for name in sorted(samples)}
+    def __init__(self, model: Model, samples: Iterable[str], *, logs: bool = True) -> None:
+        self._samples = {name: _Sample(*each) for name, each in sample_laws(model, sorted(samples)).items()}
         self.log_count = sum(sample.log_count for sample in self._samples.values())
         self._log_least = sum(sample.log_least for sample in self._samples.values())
         short = all(sample.size < LONG for sample in self._samples.values())
-        self._shallow = not logs and short and self._log_least > SHALLOW
+        self._linear = not logs and short and self._log_least > LOG_RANGE
 
     @property
     def count(self) -> int:
@@ -213,13 +225,15 @@ class Types:
 
         def position(sample: _Sample, counts: np.ndarray) -> Position:
             log_ways = gammaln(sample.size + 1) - gammaln(counts + 1).sum(axis=0)
-            if not self._shallow:
+            if not self._linear:
                 return Position(counts, log_ways * (sample.size < LONG))
-            scale = -SHALLOW / 2 * sample.log_least / self._log_least  # its part of the whole
-            return Position(counts, list(np.exp(log_ways + np.einsum("ha,al->hl", sample.logs, counts) + scale)))
+            scale = -LOG_RANGE / 2 * sample.log_least / self._log_least  # its part of the whole
+            return Position(
+                counts, probabilities=list(np.exp(log_ways + np.einsum("ha,al->hl", sample.logs, counts) + scale))
+            )
 
         return {name: position(self._samples[name], counts) for name, counts in self.at(ranks).items()}
 
     def walks(self) -> dict[str, Walk]:
         """The first argument of `step`."""
-        return {name: sample.walk(self._shallow) for name, sample in self._samples.items()}
+        return {name: sample.walk(self._linear) for name, sample in self._samples.items()}

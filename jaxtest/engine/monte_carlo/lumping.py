@@ -1,12 +1,13 @@
 """Holds a statistic that is marked `lumpable` to its mark, on trials of the run itself."""
 
 import weakref
+from collections.abc import Mapping
 
 import numpy as np
 
 from jaxtest.engine.scoring import scores
 from jaxtest.engine.ties import Errors, Inputs, Tolerance, among, witnesses_among
-from jaxtest.engine.tracing.binding import Bound
+from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.programs import Program
 
 FIRST_CHECK = 2**22  # counts scored in full the first time that a program is checked, which also compiles it
@@ -17,21 +18,25 @@ SLACK = 8  # times the errors' bounds, since the short form rounds the mass that
 _checked: weakref.WeakSet[Program] = weakref.WeakSet()
 
 
-def check(statistic: Bound, values: np.ndarray, sequences: Inputs, tolerance: Tolerance, work: int) -> None:
+def whole_counts(sequences: Mapping[str, np.ndarray], size: int) -> dict[str, np.ndarray]:
+    """The counts [|A|, trials] of sequences [length, trials] that are padded with `size`, which is |A|."""
+    return {
+        sample: np.column_stack([np.bincount(each, minlength=size + 1)[:size].astype(np.int32) for each in symbols.T])
+        for sample, symbols in sequences.items()
+    }
+
+
+def check(statistic: Bound, values: np.ndarray, whole_counts_of: Inputs, tolerance: Tolerance, work: int) -> None:
     """Raise ValueError unless the statistic on whole counts gives the `values` that it gave on their short forms.
 
-    The trials are taken from end to end of those values. `sequences` gives their symbols [length, trials], padded
-    with |A|, and `work` is the number of rows that the whole run scores.
+    The trials are taken from end to end of those values. `work` is the number of rows that the whole run scores.
     """
     (size,) = statistic.program.shape
     affordable = max(LATER_SHARE * work, 0 if statistic.program in _checked else FIRST_CHECK)
     count = int(np.clip(affordable // size, FEWEST, MOST))
     spaced = witnesses_among(values, np.zeros(0), count)
     trials = np.union1d(spaced, np.arange(min(max(count - len(spaced), 0), len(values)))).astype(int)
-    counts = {
-        sample: np.stack([np.bincount(symbols, minlength=size + 1)[:size].astype(np.int32) for symbols in drawn.T], 1)
-        for sample, drawn in sequences(trials).items()
-    }
+    counts = whole_counts_of(trials)
     lumped, whole = values[trials], scores(statistic, counts)
     with np.errstate(invalid="ignore"):
         gaps = np.where((lumped == whole) | (np.isnan(lumped) & np.isnan(whole)), 0, np.abs(lumped - whole))

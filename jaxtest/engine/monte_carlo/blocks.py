@@ -7,13 +7,18 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import chex
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxtest.engine import devices
-from jaxtest.engine.tracing.binding import Bound
-from jaxtest.sampling import Sampler, bits, short, sparse
+from jaxtest.engine.tracing.bound import Bound
+from jaxtest.sampling import bits, short, sparse
+from jaxtest.sources import Sampler
+from jaxtest.tuning import Tuning
+
+SCRATCH_SHARE = 8  # the short form's table over the alphabet is this many times smaller than a block, to stay in cache
 
 
 def _tiles(work: Callable[[Array], Array], tiles: int, used: int) -> Array:
@@ -49,7 +54,9 @@ def _scored(score: Callable[[Any], Array], samples: Mapping[str, Array], used: i
 @functools.partial(devices.kernel, static_argnames="shape")
 def draw_counts(sampler: Sampler, stream: Array, trials: Any, used: int, shape: tuple[int, int]) -> Array:
     """Counts [tiles, |A|, lanes]."""
-    return _drawn(sampler.draw, stream, trials, used, shape)
+    counts = _drawn(sampler.draw, stream, trials, used, shape)
+    chex.assert_shape(counts, (shape[0], ..., shape[1]), custom_message="A sampler must put its trials last")
+    return counts
 
 
 @functools.partial(devices.kernel, static_argnames=("shape", "length"))
@@ -76,10 +83,12 @@ def score_counts(statistic: Bound, counts: Mapping[str, Array], used: int) -> Ar
     return _scored(statistic.score, counts, used)
 
 
-@functools.partial(devices.kernel, static_argnames="size")
-def short_form(laws: Mapping[str, Array], symbols: Mapping[str, Array], size: int) -> dict[str, Array]:
+def _short_form(laws: Mapping[str, Array], symbols: Mapping[str, Array], size: int, tuning: Tuning) -> dict[str, Array]:
     """The counts and laws [rows, lanes] that `score_symbols` gives a statistic, for sequences [length, lanes]."""
-    return short.short_form(symbols, laws, size, devices.block_size() // 8)
+    return short.short_form(symbols, laws, size, tuning.block // SCRATCH_SHARE)
+
+
+short_form = devices.kernel(_short_form, static_argnames=("size", "tuning"))
 
 
 @functools.partial(devices.kernel, static_argnames="size")
@@ -87,4 +96,4 @@ def score_symbols(
     statistic: Bound, symbols: Mapping[str, Array], laws: Mapping[str, Array], used: int, size: int
 ) -> Array:
     """The statistic for each trial, on the short form of its sequences."""
-    return _scored(lambda tile: statistic.score(short_form.__wrapped__(laws, tile, size)), symbols, used)  # type: ignore[attr-defined]
+    return _scored(lambda tile: statistic.score(_short_form(laws, tile, size, statistic.tuning)), symbols, used)

@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import rel_entr
 
-from jaxtest.engine.audit import Auditor, Finding, Survey, found_again
-from jaxtest.engine.proposals import Proposal, Seed, slopes
-from jaxtest.engine.search import NOISE, Tail, depths_of, lawful, search
-from jaxtest.engine.targets import Target
+from jaxtest.engine.rare_event.audit import Auditor, Finding, Survey, found_again
+from jaxtest.engine.rare_event.proposals import Proposal, Seed, slopes
+from jaxtest.engine.rare_event.search import NOISE, Tail, depths_of, lawful, search
+from jaxtest.engine.rare_event.targets import Target
 from jaxtest.sampling import bits
 
 CURVE_DEPTH = 22.0  # a whole curve is followed at least to here, a tail of about 1e-106
@@ -44,11 +44,11 @@ def _along(target: Target, directions: np.ndarray, depths: np.ndarray) -> np.nda
 
 
 def _rays(target: Target, reach: float) -> np.ndarray:
-    """Tilts towards the rival laws and beyond, of the first group alone and of all, to a depth of `reach`.
+    """Tilts towards the opposed laws and beyond, of the first group alone and of all, to a depth of `reach`.
 
     The likelihood ratio errs exactly along the first ray, and Gutman's rule misses along the second.
     """
-    direction = slopes(lawful(target, target.rivals * (target.laws > 0) + 1e-9 * target.laws, 1e-3), target.laws)
+    direction = slopes(lawful(target, target.opposed * (target.laws > 0) + 1e-9 * target.laws, 1e-3), target.laws)
     paces = np.stack([np.arange(len(target.sizes)) == 0, target.sizes.min() / target.sizes])[..., None]
     return _along(target, np.tile(paces * direction, (RAYS // 2, 1, 1)), np.linspace(0, reach, RAYS + 1)[1:])
 
@@ -201,7 +201,7 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
     """A proposal for a run of `trials`."""
     target = tail.target
     base, found, levels = target.laws[None], [], np.zeros(0)
-    apart = np.sqrt(2 * target.sizes[0] * rel_entr(target.rivals[0], target.laws[0]).sum().clip(min=0))
+    apart = np.sqrt(2 * target.sizes[0] * rel_entr(target.opposed[0], target.laws[0]).sum().clip(min=0))
     reach = CURVE_DEPTH if len(tail.goals) else float(np.clip(apart, CURVE_DEPTH, DEEPEST))
     if target.laws.size <= MAX_SEARCHED:
         scatter = Proposal(target, base, *_ladder(target, DEEPEST))

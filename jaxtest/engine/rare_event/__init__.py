@@ -1,0 +1,123 @@
+"""Small error probabilities by adaptive importance sampling.
+
+For each hypothesis's `targets`, the `pilot` fits one of the `proposals`, with tilts that `search` finds and that an
+`audit` of further `candidates` adds to. `simulation` draws from it and tallies the weights, and `intervals` says how
+far to trust them.
+"""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+from pathlib import Path
+
+import numpy as np
+
+from jaxtest.checks import MAX_TRIALS, as_count, as_probability
+from jaxtest.engine.distributions import Distributions
+from jaxtest.engine.job import Job
+from jaxtest.engine.rare_event.simulation import Simulation, Weighted
+from jaxtest.engine.rare_event.targets import targets_of
+from jaxtest.engine.tracing.bound import Bound
+from jaxtest.model import Model
+
+FEWEST_TRIALS = 100
+
+
+class RareEventWarning(RuntimeWarning):
+    """`RareEvent` had too few effective trials for an estimate, and gave it a wide interval.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings(action="error", category=RareEventWarning):
+        ...     pass  # here a wide interval would raise
+    """
+
+
+@dataclass(frozen=True)
+class RareEvent:
+    """Estimate errors far too small to simulate, by drawing from a proposal q and weighting by w = p / q::
+
+        false alarm ≈ Σ w 1{statistic ≥ threshold} / Σ w
+
+    and likewise for the miss. For each hypothesis a pilot fits q, a mixture of tilted multinomials and
+    Dirichlet-multinomials, to the given thresholds and `levels`, or else to the whole curve down to 1e-100. It needs
+    nothing but the statistic's values (the cross-entropy method; Rubinstein and Kroese, 2004). An audit then draws from
+    other tilts, to measure the part of the tail that q misses, and adds those that it needs.
+
+    Where a tail has under 100 effective trials, (Σw)² / Σw², rests on a few heavy weights or on places that the
+    pilot found only once, or still lacks a part that the audit found, its interval widens to bounds that do not
+    rely on the fit. At a given threshold or level, a `RareEventWarning` says so too.
+
+    Args:
+        trials: weighted draws under each hypothesis, 100 or more.
+        seed: any non-negative integer.
+        confidence: of each interval.
+        levels: the false alarms at which the curve will be read, so that the draws can be spent there.
+
+    Raises:
+        ValueError: if a setting is out of range.
+
+    Examples:
+        >>> import jaxtest as jt
+        >>> problem = jt.Problem([0.5, 0.5], [0.1, 0.9], n=100)
+        >>> result = jt.evaluate(problem, {"ones": lambda x: x[1]}, jt.RareEvent(50_000), thresholds=[100])["ones"]
+        >>> round(float(result.false_alarm.log_value[0] / np.log(2)))
+        -100
+    """
+
+    trials: int
+    seed: int = 0
+    _: KW_ONLY
+    confidence: float = 0.95
+    levels: tuple[float, ...] = ()
+
+    def __post_init__(self) -> None:
+        vars(self).update(
+            trials=as_count("trials", self.trials, least=FEWEST_TRIALS, limit=MAX_TRIALS),
+            seed=as_count("seed", self.seed, least=0, limit=np.inf),
+            confidence=as_probability("confidence", self.confidence),
+            levels=tuple(as_probability("levels", level) for level in np.atleast_1d(self.levels)),
+        )
+
+    @property
+    def follows_thresholds(self) -> bool:
+        """Its proposals are fitted to them."""
+        return True
+
+    def check(self, model: Model, statistics: Mapping[str, Bound]) -> None:
+        """Raise ValueError if there is no proposal for a sample's source."""
+        for bound in statistics.values():
+            targets_of(model, bound)
+
+    def run(self, job: Job) -> Mapping[str, Distributions]:
+        """The distributions of each of the job's statistics."""
+        self.check(job.model, job.statistics)
+        levels = self.levels if job.whole_curve else ()
+        found = {}
+        for stage, (name, bound) in enumerate(job.statistics.items()):
+            simulation = Simulation(job, targets_of(job.model, bound), self.trials, self.seed, levels)
+            found[name] = simulation.distributions(stage, self.confidence)
+            _warn_where_wide(job, name, found[name], levels)
+        return found
+
+
+def _warn_where_wide(job: Job, name: str, distributions: list[Weighted], levels: tuple[float, ...]) -> None:
+    """Warns of each error that is not trusted at the job's thresholds or at the `levels`."""
+    null, *others = distributions
+    thresholds = null.points.thresholds
+    places = np.searchsorted(-null.at_least().log_value, -np.log(levels))
+    places = np.append(places, thresholds.searchsorted([] if job.thresholds is None else job.thresholds))
+    places = np.intersect1d(places, range(1, len(thresholds)))  # at -inf nothing is in doubt
+    errors = [(f"false alarm of statistic {name!r}" if job.whole_curve else "p-value", null.at_least(), null.upper)]
+    errors += [(f"miss of statistic {name!r}", each.below(), each.lower) for each in others]
+    for subject, estimate, side in errors:
+        wide = places[~side.trusted()[places]]
+        if len(wide):
+            exponent, fraction = divmod(estimate.log_high[wide].max() / np.log(10), 1)
+            warnings.warn(
+                f"the effective sample size is too small for the {subject} at {len(wide)} of {len(places)} thresholds, "
+                f"where it may be anything up to {10**fraction:.1f}e{exponent:.0f} and the interval is wide. "
+                "Use more trials, fewer thresholds, or Exact",
+                RareEventWarning,
+                skip_file_prefixes=(str(Path(__file__).parents[2] / "_")[:-1],),
+            )

@@ -1,0 +1,65 @@
+"""The sizes that suit a platform. Nothing else asks which platform it is on."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+
+ASSUMED_MEMORY = 2**33  # bytes, on an accelerator that does not say
+BYTES_PER_COUNT = 512  # of an accelerator's memory, for each count in a block: several blocks and their scratch space
+LARGEST_BLOCK = 2**26
+
+
+def local_devices() -> list[Any]:
+    """Every local device, or only the one that the user made JAX's default."""
+    chosen = jax.default_device.value
+    if chosen is None or isinstance(chosen, str):
+        return jax.local_devices(backend=chosen)
+    return [chosen]
+
+
+def power_of_two_under(number: int) -> int:
+    """The largest power of two that is at most `number`, or 1. Sizes are rounded so, that few shapes be compiled."""
+    return 1 << max(int(number), 1).bit_length() - 1
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """How work is cut up. A CPU's pieces stay in its cache, and an accelerator's are long enough to hide a launch.
+
+    A job chooses one at its start and hashes it into its checkpoints, since other sizes make other units of work.
+
+    Attributes:
+        on_cpu: whether the kernels run on the host's own cores.
+        block: the counts in a block of simulated trials, which is the work of one call.
+        most_lanes: the most trials that one pass of a kernel works on.
+        lane_counts: the most counts in such a pass, for the kernels of `Exact` and `RareEvent`.
+        fit_entries: the most numbers in a tile of mismatched fits.
+    """
+
+    on_cpu: bool
+    block: int
+    most_lanes: int
+    lane_counts: int
+    fit_entries: int
+
+    @staticmethod
+    def current() -> Tuning:
+        """For the devices that JAX would use now."""
+        device = local_devices()[0]
+        if device.platform == "cpu":
+            return CPU
+        memory = (device.memory_stats() or {}).get("bytes_limit", ASSUMED_MEMORY)
+        return Tuning.for_accelerator(min(LARGEST_BLOCK, power_of_two_under(memory // BYTES_PER_COUNT)))
+
+    @staticmethod
+    def for_accelerator(block: int) -> Tuning:
+        """For a GPU that has room for blocks of that many counts."""
+        return Tuning(on_cpu=False, block=block, most_lanes=2**17, lane_counts=2**23, fit_entries=2**25)
+
+    def lanes(self, counts: int) -> int:
+        """The trials in one pass of a kernel, where each has that many `counts`."""
+        return min(self.most_lanes, power_of_two_under(max(self.lane_counts // max(counts, 1), 2)))
+
+
+CPU = Tuning(on_cpu=True, block=2**20, most_lanes=2**12, lane_counts=2**16, fit_entries=2**17)

@@ -133,7 +133,8 @@ def check_weights(name: str, array: np.ndarray) -> None:
         raise ValueError(f"{name} needs an entry for each symbol on its last axis, but has shape {array.shape}")
     if array.shape[-1] > MAX_SYMBOLS:
         raise ValueError(f"{name} has {array.shape[-1]:,} symbols, and the limit is {MAX_SYMBOLS:,}")
-    least, most = array.min(initial=0), array.max(initial=0)
+    least = array.min(initial=0)
+    most = array.max(initial=0)
     if np.isnan(least):
         raise ValueError(f"{name} holds NaN")
     if least < 0:

@@ -34,7 +34,8 @@ def _clopper_pearson(hits: np.ndarray, trials: int, tail: float, upper: bool) ->
         while (high - low).max() > 1:
             middle = (low + high) // 2
             is_under = (chance(a[wrong], b[wrong], middle.view(np.float64)) > tail) == upper
-            low, high = np.where(is_under, middle, low), np.where(is_under, high, middle)
+            low = np.where(is_under, middle, low)
+            high = np.where(is_under, high, middle)
         bound[wrong] = (high if upper else low).view(np.float64)
     return np.where(misses > 0, bound, 1.0) if upper else np.where(hits > 0, bound, 0.0)
 
@@ -59,8 +60,12 @@ class Estimate:
     """
 
     def __init__(self, value: Any, low: Any, high: Any, log_value: Any, log_low: Any, log_high: Any) -> None:
-        self.value, self.low, self.high = value, low, high
-        self.log_value, self.log_low, self.log_high = log_value, log_low, log_high
+        self.value = value
+        self.low = low
+        self.high = high
+        self.log_value = log_value
+        self.log_low = log_low
+        self.log_high = log_high
 
     @staticmethod
     def from_values(value: Any, low: Any, high: Any) -> Estimate:
@@ -112,7 +117,9 @@ class Frequency(Estimate):
     """
 
     def __init__(self, hits: Any, trials: int, confidence: float) -> None:
-        self.hits, self.trials, self.confidence = hits, trials, confidence
+        self.hits = hits
+        self.trials = trials
+        self.confidence = confidence
         self.value = np.divide(hits, trials)
         self.log_value = _log(self.value)
 

@@ -35,12 +35,14 @@ def lowest_threshold(false_alarm: Estimate, level: float, field: Field = "log_va
         within = is_within(false_alarm[at : at + window].log_high, level)
         if within.any():
             return at + int(within.argmax())
-        at, window = min(at + window, length), 4 * window
+        at = min(at + window, length)
+        window = 4 * window
     while field == "log_low" and at > 0:
         within = is_within(false_alarm[max(at - window, 0) : at].log_low, level)[::-1]
         if not within.all():
             return at - int(within.argmin())
-        at, window = max(at - window, 0), 4 * window
+        at = max(at - window, 0)
+        window = 4 * window
     return at
 
 

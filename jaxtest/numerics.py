@@ -46,7 +46,8 @@ def _log_parts(a: Array, b: Array, gap: Array) -> tuple[Array, Array, Array]:
     The floats' bit patterns give the power of two nearest to a/b, and the rest is 2 atanh(v) with
     |v| < 0.21. That is one division and no library call, so it vectorises in float64 too.
     """
-    mantissa, exponent = jnp.finfo(a.dtype).nmant, jnp.finfo(a.dtype).nexp
+    mantissa = jnp.finfo(a.dtype).nmant
+    exponent = jnp.finfo(a.dtype).nexp
     shift = (_bits(a) - _bits(b) + (1 << (mantissa - 1))) & -(1 << mantissa)
     # Both are brought near 1, since the difference of two tiny floats would be flushed to 0.
     lift = jnp.where(shift == 0, 0, _bits(jnp.ones((), a.dtype)) - (_bits(b) & -(1 << mantissa)))
@@ -57,7 +58,8 @@ def _log_parts(a: Array, b: Array, gap: Array) -> tuple[Array, Array, Array]:
     k = lax.bitcast_convert_type(
         lax.shift_right_logical(shift, np.array(mantissa, shift.dtype)) ^ _bits(offset), a.dtype
     )
-    terms, square = [2 / (2 * j + 3) for j in range(10 if mantissa > 23 else 5)], v * v
+    terms = [2 / (2 * j + 3) for j in range(10 if mantissa > 23 else 5)]
+    square = v * v
     even, odd = (horner(square * square, terms[first::2]) for first in (0, 1))  # two short chains run side by side
     return k - offset, v, v * square * (even + square * odd)
 

@@ -114,15 +114,18 @@ def roc(ax: Axes, results: Mapping[str, Result], *, log: bool = False) -> None:
         ['Hoeffding']
     """
     for index, (name, result) in enumerate(results.items()):
-        false_alarm, miss = result.curve.false_alarm, result.curve.miss
+        false_alarm = result.curve.false_alarm
+        miss = result.curve.miss
         if np.isnan(miss.value).all():
             raise ValueError(f"results[{name!r}] has no ROC, as its problem has no p1; try errors_by_threshold")
         keep = _visible_points(false_alarm.value, miss.value, log)
-        false_alarm, miss = false_alarm[keep], miss[keep]
+        false_alarm = false_alarm[keep]
+        miss = miss[keep]
         x = np.stack([false_alarm.value, false_alarm.low, false_alarm.high])
         y = np.stack([miss.value, miss.low, miss.high])
         if not log:  # and on to the rule that never decides 1, which no threshold gives if the statistic can be +inf
-            x, y = np.pad(x, ((0, 0), (0, 1))), np.pad(1 - y, ((0, 0), (0, 1)))
+            x = np.pad(x, ((0, 0), (0, 1)))
+            y = np.pad(1 - y, ((0, 0), (0, 1)))
         ax.plot(x[0], y[0], label=_literal(name), **_line(index))
         ax.fill(np.r_[x[1], x[2][::-1]], np.r_[y[1], y[2][::-1]], color=_line(index)["color"], **_BAND)
     if log:
@@ -319,14 +322,16 @@ def _draw_series(ax: Axes, index: int, name: str, sizes: ArrayLike, heights: np.
     if len(x) != heights.shape[1]:
         raise ValueError(f"errors[{name!r}] has {heights.shape[1]} entries, but there are {len(x)} sizes")
     order = np.argsort(x)
-    x, (value, low, high) = x[order], heights[:, order]
+    x = x[order]
+    (value, low, high) = heights[:, order]
     line = _line(index)
     seen = np.where(value > zero, value, np.nan)
     marker = _MARKERS[index % len(_MARKERS)] if np.isfinite(seen).sum() <= _MOST_MARKERS else None
     ax.plot(x, seen, label=_literal(name), marker=marker, **line)
     # An interval that reaches 0 has no lower end on a log axis, so its band stops at the least height drawn.
     floor = np.min(heights, where=heights > zero, initial=np.inf)
-    low, shown = np.maximum(low, floor), value > zero
+    low = np.maximum(low, floor)
+    shown = value > zero
     ax.fill_between(x, low, high, where=shown, color=line["color"], **_BAND)
     alone = shown & ~np.r_[False, shown[:-1]] & ~np.r_[shown[1:], False]  # where a band has no width
     ax.vlines(x[alone], low[alone], high[alone], color=line["color"], alpha=2 * _BAND["alpha"], linewidth=3)

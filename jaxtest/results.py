@@ -60,8 +60,8 @@ class OperatingPoint(NamedTuple):
         >>> import jaxtest as jt
         >>> problem = jt.Problem([0.5, 0.5], [0.9, 0.1], n=5)
         >>> point = jt.evaluate(problem, {"first": lambda x: x[0]}, jt.Exact())["first"].at_false_alarm(0.05)
-        >>> print(f"{point.threshold:.0f} {point.false_alarm:.5f} {point.miss:.5f}")
-        5 0.03125 0.40951
+        >>> print(f"{point.threshold:.1f} {point.false_alarm:.5f} {point.miss:.5f}")
+        4.5 0.03125 0.40951
     """
 
     threshold: float
@@ -156,7 +156,8 @@ class Result:
         thresholds, false_alarms, misses = self.curve
         at = lowest_threshold(false_alarms, level)
         threshold = lower_threshold = float(thresholds[at]) if at < len(thresholds) else np.nan
-        false_alarm, miss = error_at(false_alarms, at, 0), error_at(misses, at, 1)
+        false_alarm = error_at(false_alarms, at, 0)
+        miss = error_at(misses, at, 1)
         share = lower_share(false_alarm.log_value, false_alarms.log_value[at - 1], level) if randomized and at else 0.0
         if share:
             lower_threshold = float(thresholds[at - 1])
@@ -164,13 +165,15 @@ class Result:
             miss = _mixture(miss, misses[at - 1], share)
         log_low = min(miss.log_value, log_miss_bound(false_alarms, misses, self.coarse, level, "log_low", randomized))
         log_high = max(miss.log_value, log_miss_bound(false_alarms, misses, self.coarse, level, "log_high", randomized))
-        low, high = min(np.exp(log_low), miss.value), max(np.exp(log_high), miss.value)
+        low = min(np.exp(log_low), miss.value)
+        high = max(np.exp(log_high), miss.value)
         miss = Estimate(miss.value, low, high, miss.log_value, log_low, log_high)
         return OperatingPoint(threshold, false_alarm, miss, lower_threshold, share)
 
     def resolves(self, level: float) -> bool:
         """Whether the trials can tell a false alarm from `level`. If not, `miss.low` is all that is known there."""
-        level, last = _as_level(level), self.curve.false_alarm[-1]
+        level = _as_level(level)
+        last = self.curve.false_alarm[-1]
         is_met = lowest_threshold(self.curve.false_alarm, level, "log_high") < len(self.curve.thresholds)
         return is_met or not is_within(last.log_low, level)
 
@@ -197,7 +200,8 @@ class Result:
 
         curve = Curve(arrays["thresholds"], estimate("false_alarm."), estimate("miss."))
         null, alternative = (Moments(*row) for row in arrays["moments"].tolist())
-        method, trials = str(arrays["method"]), int(arrays["trials"])
+        method = str(arrays["method"])
+        trials = int(arrays["trials"])
         auc = estimate("auc.")
         # Version 0.1.0 did not store this. Only an AUC without a bracket shows that its curve has every value.
         coarse = arrays.get("coarse", np.isfinite(curve.thresholds) & (auc.low < auc.high))

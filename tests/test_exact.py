@@ -156,7 +156,7 @@ def test_bins_give_exact_errors_and_bracket_the_auc(request, rare, asked):
     ("p0", "p1", "sizes"),
     [
         ([0.5, 0, 0.3, 0.2], [0.1, 0, 0.2, 0.7], (6, 5, 4)),
-        ([0, 1e-39, 0.6, 0.4], [0, 0.5, 0.5, 1e-39], (6, 5, 4)),  # down to 1e-585, nearly all that a shallow walk holds
+        ([0, 1e-39, 0.6, 0.4], [0, 0.5, 0.5, 1e-39], (6, 5, 4)),  # down to 1e-585, nearly all that a linear walk holds
         ([0, 1, 0, 0], [0, 0.5, 0.3, 0.2], (30, 5, 9)),
     ],
 )
@@ -190,12 +190,12 @@ def test_a_probability_of_1e_300():
 
 @pytest.mark.parametrize("cuts", [[], [0.5], [-np.inf, 0.5, np.inf], np.arange(20.0)])
 def test_infinities_and_nan_of_either_sign_have_their_own_bins(x64, cuts):
-    grid = weighted.Grid.fit([P0, P1], [], np.array(cuts), 64)
+    binning = weighted.Binning.fit([P0, P1], [], np.array(cuts), 64)
     values = np.array([-np.inf, -1.7e308, -0.0, 0.0, 0.6, 1.7e308, np.inf, np.nan, -np.nan])
-    bins = np.asarray(jax.jit(grid.locate)(values), int)
+    bins = np.asarray(jax.jit(binning.locate)(values), int)
     assert np.sign(np.diff(bins))[[0, 2, 3, 5, 6, 7]].tolist() == [1, 0, 1, 1, 1, 0]
     assert np.all(np.diff(bins) >= 0)
-    assert bins[-1] == grid.size - 1
+    assert bins[-1] == binning.size - 1
 
 
 def test_in_bins_too_nan_is_an_error_only_where_it_can_happen(binned):
@@ -275,9 +275,12 @@ def test_the_kernel_lowers_for_cuda(n):
     with devices.settings():
         bound, ranks = prepare(model, {"rule": jt.stats.gutman})["rule"], np.arange(8)
         types = walks.Types(model, bound.samples, logs=n != 10)
-        walk, grid = (bound, types.walks(), types.positions(ranks)), weighted.Grid.fit([P0, P1], [], np.arange(9.0), 64)
+        walk, binning = (
+            (bound, types.walks(), types.positions(ranks)),
+            weighted.Binning.fit([P0, P1], [], np.arange(9.0), 64),
+        )
         unit = jax.jit(lambda *arguments: tuple(passes._walk_into_bins.__wrapped__(*arguments)[0]))
         single = jax.jit(lambda *arguments: passes._advance.__wrapped__(*arguments)[1][0])
-        exported = jax.export.export(unit, platforms=["cuda"])(*walk, ranks.astype(np.int32), grid)
+        exported = jax.export.export(unit, platforms=["cuda"])(*walk, ranks.astype(np.int32), binning)
         assert jax.export.export(single, platforms=["cuda"])(*walk, ranks > 0).out_avals[0].shape == (8,)
-    assert math.prod(exported.out_avals[2].shape) == 2 * grid.size
+    assert math.prod(exported.out_avals[2].shape) == 2 * binning.size

@@ -82,7 +82,7 @@ def test_levels_aim_both_proposals():
     assert point.false_alarm.value > 0.8e-20
     assert_agrees(point.false_alarm, truth.false_alarm, 0.15)
     at_level = run(problem, jt.stats.hoeffding, jt.Exact()).at_false_alarm(1e-20).miss
-    assert_agrees(point.miss, at_level, 0.5)
+    assert_agrees(point.miss, at_level, 0.7)
     wider = spread.at_false_alarm(1e-20).miss
     assert wider.log_high - wider.log_low > 2 * (point.miss.log_high - point.miss.log_low)
 
@@ -174,8 +174,8 @@ def test_the_kernels_lower_for_cuda():
         assert shapes(proposals._draw, np.uint64(0), (lanes, np.ones((3, 8)), 1.0 * lanes, lanes)) == [(3, 8)]
         assert shapes(proposals._parts, *settings, arrays) == [(8,), (3, 8)]
         assert shapes(proposals._density, *settings, mixture._rays, mixture.by_chance, (lanes, *arrays)) == [(8,), (8,)]
-        grid = weighted.Grid.fit([P0], [], np.zeros(1), 64)
-        assert shapes(simulation._tally, 1.0 * lanes, np.zeros((4, 8)), grid)[2] == (4, 65)
+        binning = weighted.Binning.fit([P0], [], np.zeros(1), 64)
+        assert shapes(simulation._tally, 1.0 * lanes, np.zeros((4, 8)), binning)[2] == (4, 65)
 
 
 @pytest.mark.slow

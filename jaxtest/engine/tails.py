@@ -1,7 +1,7 @@
 """The view that `p_value` takes of a statistic's distribution: its upper tail, from each observed value."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -23,6 +23,9 @@ class Question(NamedTuple):
 
     null: Model
     rows: np.ndarray
+
+
+type Answers = Iterable[tuple[Question, Estimate]]
 
 
 def _pooled(null: Model) -> Hypergeometric | None:
@@ -51,24 +54,43 @@ def _one_threshold_each(questions: Sequence[Question], thresholds: np.ndarray) -
             yield Question(null, rows[thresholds[rows] == threshold])
 
 
-def _by_jobs(
-    statistic: Bound, method: Method, questions: Sequence[Question], thresholds: np.ndarray, blame: Blame
-) -> list[Estimate]:
-    jobs = []
+def _bound_to(statistic: Bound, null: Model) -> dict[str, Bound]:
+    """The statistic, by its name, as one of what `null` draws."""
+    source = _pooled(null)
+    return {statistic.name: statistic if source is None else statistic.given_pooled(source.pooled)}
+
+
+def _by_tables(
+    statistic: Bound, method: Exact, questions: Sequence[Question], observed: Mapping[str, np.ndarray], blame: Blame
+) -> Answers:
+    """Exact permutation tests, which all share one run."""
+    asked = []
     for null, rows in questions:
-        source = _pooled(null)
-        bound = statistic if source is None else statistic.given_pooled(source.pooled)
-        jobs.append(Job(null, {bound.name: bound}, method, thresholds[rows], whole_curve=False))
         with blame(rows[0]):
-            method.check(null, jobs[-1].statistics)  # every row, before any work
+            asked.append((tables.Tables(cast(Hypergeometric, _pooled(null)), method.charge), rows))
+    found = tables.tail_sums(statistic, asked, observed, _least_observed(statistic, observed, blame), blame)
+    return zip(questions, found, strict=True)
+
+
+def _by_jobs(
+    statistic: Bound, method: Method, questions: Sequence[Question], observed: Mapping[str, np.ndarray], blame: Blame
+) -> Answers:
+    """A run for each null, and for each threshold too if the method follows those."""
+    for null, rows in questions:  # every row, before any work
+        with blame(rows[0]):
+            method.check(null, _bound_to(statistic, null))
+    thresholds = _least_observed(statistic, observed, blame)
+    if method.follows_thresholds:
+        questions = list(_one_threshold_each(questions, thresholds))
 
     def answer(index: int) -> Estimate:
-        rows = questions[index].rows
+        null, rows = questions[index]
+        job = Job(null, _bound_to(statistic, null), method, thresholds[rows], whole_curve=False)
         with blame(rows[0]):
-            ((distribution,),) = method.run(jobs[index]).values()
+            ((distribution,),) = method.run(job).values()
         return distribution.p_values(thresholds[rows])
 
-    return list(in_order(range(len(jobs)), answer))
+    return zip(questions, list(in_order(range(len(questions)), answer)), strict=True)
 
 
 def p_values(
@@ -85,20 +107,15 @@ def p_values(
     """
     check_method(method)
     statistic = prepare(questions[0].null, {name: function})[name].order_only()
+    questions = [each for each in questions if not _is_certain(each.null)]
     with devices.settings():
-        thresholds = _least_observed(statistic, observed, blame)
-        questions = [each for each in questions if not _is_certain(each.null)]
-        sources = [source for null, _ in questions if (source := _pooled(null))]
-        if sources and isinstance(method, Exact):
-            asked = [(source, rows) for source, (_, rows) in zip(sources, questions, strict=True)]
-            answers = tables.tail_sums(statistic, method.charge, asked, observed, thresholds, blame)
+        if isinstance(method, Exact) and any(_pooled(each.null) for each in questions):
+            answers = _by_tables(statistic, method, questions, observed, blame)
         else:
-            if method.follows_thresholds:
-                questions = list(_one_threshold_each(questions, thresholds))
-            answers = _by_jobs(statistic, method, questions, thresholds, blame)
-    fields = Estimate.from_logs(np.zeros(len(thresholds))).to_arrays()
-    fields = {field: array.copy() for field, array in fields.items()}
-    for (_, rows), answer in zip(questions, answers, strict=True):
+            answers = _by_jobs(statistic, method, questions, observed, blame)
+    certain = Estimate.from_logs(np.zeros(observed["x"].shape[-1]))
+    fields = {field: array.copy() for field, array in certain.to_arrays().items()}
+    for (_, rows), answer in answers:
         for field, array in fields.items():
             array[rows] = getattr(answer, field)
     return Estimate(**fields)

@@ -57,9 +57,11 @@ class Tolerance:
     def __init__(self, values: np.ndarray, errors: np.ndarray) -> None:
         if not (len(values) and values[0] <= 0 <= values[-1]):  # errors may shrink with the values, on the way to 0
             at = values.searchsorted(0)
-            values, errors = np.insert(values, at, 0), np.insert(errors, at, 0)
+            values = np.insert(values, at, 0)
+            errors = np.insert(errors, at, 0)
         firsts = np.flatnonzero(np.append(True, boundaries(values, errors, np.zeros(0))))
-        low, high = values[firsts], np.maximum.reduceat(values, firsts)
+        low = values[firsts]
+        high = np.maximum.reduceat(values, firsts)
         with np.errstate(over="ignore"):
             gaps = np.concatenate([[np.inf], low[1:] - high[:-1], [np.inf]])
             errors = np.minimum(np.maximum.reduceat(errors, firsts), np.minimum(gaps[:-1], gaps[1:]) / ROOM)
@@ -105,7 +107,8 @@ def boundaries(values: np.ndarray, errors: np.ndarray, thresholds: np.ndarray) -
     """
     with np.errstate(over="ignore", invalid="ignore"):
         gaps = np.nan_to_num(np.diff(values), nan=0)
-        least, most = values - errors, values + errors
+        least = values - errors
+        most = values + errors
     apart = (most[:-1] < least[1:]) | (np.diff(thresholds.searchsorted(values, "right")) > 0)
     while not apart.all():
         starts = np.flatnonzero(np.append(True, apart))
@@ -128,7 +131,8 @@ def witnesses_among(values: np.ndarray, thresholds: np.ndarray, count: int) -> n
     order = order[np.isfinite(values[order])]
     ordered = values[order]
     firsts = np.flatnonzero(ordered != np.append(-np.inf, ordered[:-1]))
-    trials, repeats = order[firsts], np.diff(firsts, append=len(order))
+    trials = order[firsts]
+    repeats = np.diff(firsts, append=len(order))
     distinct = values[trials]
     if len(distinct) <= count:
         return trials
@@ -137,8 +141,8 @@ def witnesses_among(values: np.ndarray, thresholds: np.ndarray, count: int) -> n
     marks = np.unique(distinct.searchsorted(np.append(thresholds, 0)))
     marks = marks[np.linspace(0, len(marks) - 1, min(most, len(marks))).astype(int)]
     beside = (np.append(commonest, marks)[:, None] + [-1, 0, 1]).clip(0, len(distinct) - 1)
-    spread = np.linspace(0, len(distinct) - 1, count - beside.size).astype(int)
-    return trials[np.union1d(spread, beside)]
+    evenly = np.linspace(0, len(distinct) - 1, count - beside.size).astype(int)
+    return trials[np.union1d(evenly, beside)]
 
 
 class Ties:
@@ -152,8 +156,10 @@ class Ties:
     def __init__(self, errors: Errors, thresholds: np.ndarray, values: np.ndarray, bounds: np.ndarray) -> None:
         """From the witnesses' `values`, and the `bounds` on their errors."""
         order = values.argsort()
-        values, bounds = values[order], bounds[order]
-        self.errors, self.thresholds = errors, thresholds
+        values = values[order]
+        bounds = bounds[order]
+        self.errors = errors
+        self.thresholds = thresholds
         self.tolerance = Tolerance(values, bounds)
         self.cuts = self._doubts = thresholds
         if len(thresholds):
@@ -209,7 +215,8 @@ def _doubt(thresholds: np.ndarray, values: np.ndarray, errors: np.ndarray) -> np
     """How far under each threshold a value is in doubt. Witnesses larger than the threshold count in proportion."""
     sizes = np.abs(thresholds)
     order = np.abs(values).argsort()
-    witnesses, errors = np.abs(values[order]), errors[order]
+    witnesses = np.abs(values[order])
+    errors = errors[order]
     smaller = witnesses.searchsorted(sizes, "right")
     # The next larger one counts in full, since an error need not shrink with the value.
     absolute = np.maximum.accumulate(np.concatenate([[0], errors, [0]]))[smaller + 1]
@@ -219,7 +226,8 @@ def _doubt(thresholds: np.ndarray, values: np.ndarray, errors: np.ndarray) -> np
 
 def _cuts(thresholds: np.ndarray, doubts: np.ndarray, values: np.ndarray, errors: np.ndarray) -> np.ndarray:
     cuts = thresholds.copy()
-    firsts, ends = values.searchsorted(doubts), values.searchsorted(thresholds)
+    firsts = values.searchsorted(doubts)
+    ends = values.searchsorted(thresholds)
     for index in np.flatnonzero(firsts < ends):
         near = slice(firsts[index], ends[index])
         if np.all(values[near] + errors[near] >= thresholds[index]):

@@ -167,8 +167,10 @@ def sample_size(
         >>> jt.sample_size(lambda x: x[1], [0.8, 0.2], [0.4, 0.6], false_alarm=0.05, miss=0.05).n
         17
     """
-    false_alarm, miss = as_probability("false_alarm", false_alarm), as_probability("miss", miss)
-    rarest, max_n = min(false_alarm, miss), as_count("max_n", max_n, least=1, limit=MAX_SAMPLES)
+    false_alarm = as_probability("false_alarm", false_alarm)
+    miss = as_probability("miss", miss)
+    rarest = min(false_alarm, miss)
+    max_n = as_count("max_n", max_n, least=1, limit=MAX_SAMPLES)
     if p1 is None:
         raise ValueError("sample_size needs p1, the law under which the miss is to be met")
     base = Problem(p0, p1, 1, n_train, train_laws=train_laws)

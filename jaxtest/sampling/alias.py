@@ -62,7 +62,8 @@ def widened(table: np.ndarray) -> np.ndarray:
 
 def draw(table: Array, start: Any, bits: Any, words: Callable[[], Array]) -> Array:
     """A column of the row at `start`, for each of the random `words()`. `start` and `bits` are int32."""
-    word, mask = unfused(table, lambda: words().view(jnp.int64)), (1 << bits) - 1
+    word = unfused(table, lambda: words().view(jnp.int64))
+    mask = (1 << bits) - 1
     index = start + (word.astype(jnp.int32) & mask)
     entry = unfused(table, lambda: lookup(table, index))
     return jnp.where(word | mask < entry, word, entry).astype(jnp.int32) & mask

@@ -43,7 +43,8 @@ def _lopsided(p: np.ndarray, n: int, draws: float) -> Iterator[Offer]:
     for common in (order[:count] for count in (1, 15) if 4 * count < len(p)):
         rare = p.copy()
         rare[common] = 0
-        lumped, mean = np.append(rare.sum(), p[common]), n * rare.sum()
+        lumped = np.append(rare.sum(), p[common])
+        mean = n * rare.sum()
         cost, head = _tables(lumped, tree.splits(lumped), n, draws)
 
         def build(common: np.ndarray = common, head: Any = head, rare: np.ndarray = rare) -> Sampler:
@@ -64,7 +65,8 @@ def sampler_for(p: np.ndarray, n: int, trials: int, on_cpu: bool = True) -> Samp
     """A sampler for about that many draws of Multinomial(n, p), with its tables built."""
     if SHORT * n <= len(p):
         return sparse.build(p, n)
-    splits, draws = tree.splits(p), trials if on_cpu else trials / ACCELERATOR_GAIN
+    splits = tree.splits(p)
+    draws = trials if on_cpu else trials / ACCELERATOR_GAIN
     computed = np.where(n * splits.mass * splits.chance < 30, COMPUTED_SMALL, COMPUTED)[1:].sum()
     by_symbols = n * SYMBOL + len(p) * EMPTY
     offers: list[Offer] = [

@@ -64,7 +64,9 @@ def expansion(n: Array, p: Array, w: Array) -> tuple[Array, Array, Array]:
 
     The bound is over twice the largest error that the tests find, for p ≤ ½ and np ≥ SMALL_MEAN.
     """
-    mean, s, square = n * p, 1 - 2 * p, w * w
+    mean = n * p
+    s = 1 - 2 * p
+    square = w * w
     variance = mean * (1 - p)
     inverse = inverse_root(variance)
     terms = [
@@ -87,12 +89,14 @@ def _walk(u: Array, term: Array, ratios: Sequence[Array]) -> tuple[Array, Array,
     passed = jnp.zeros_like(u)
     for first in range(0, len(ratios), 4):
         # Four terms relative to the first of them, so that the chain of dependent products is short.
-        relative, below = jnp.ones(()), jnp.zeros(())
+        relative = jnp.ones(())
+        below = jnp.zeros(())
         for k in range(first, first + 4):
             below += relative
             passed = jnp.where(u > term * below, k + 1, passed)
             relative *= ratios[k]
-        u, term = u - term * below, term * relative
+        u = u - term * below
+        term = term * relative
     return passed, u, term
 
 
@@ -127,7 +131,8 @@ def by_summing(n: Array, p: Array, u: Array) -> Array:
 
 def _settle(drawn: Array, n: Array, p: Array, states: Array, symbols: Array) -> Array:
     """`drawn` with its UNSURE entries replaced. Each round takes the first one from each column of SHARE entries."""
-    lanes, columns = np.int32(n.shape[1]), -(-n.size // SHARE)
+    lanes = np.int32(n.shape[1])
+    columns = -(-n.size // SHARE)
     flat = jnp.pad(drawn.ravel(), (0, columns * SHARE - n.size))
     unsure: Any = sum((row < 0).astype(jnp.uint32) << j for j, row in enumerate(flat.reshape(SHARE, columns)))
 
@@ -135,9 +140,11 @@ def _settle(drawn: Array, n: Array, p: Array, states: Array, symbols: Array) -> 
         flat, unsure = carry
         first = lax.population_count(~unsure & (unsure - 1)).astype(jnp.int32)  # SHARE where none is left
         at = first * columns + jnp.arange(columns, dtype=jnp.int32)
-        row, lane = lax.div(at, lanes), lax.rem(at, lanes)
+        row = lax.div(at, lanes)
+        lane = lax.rem(at, lanes)
         size, chance, state = (array.at[row, lane].get(mode="clip") for array in (n, p, states[None]))
-        size, index = jnp.where(unsure > 0, size, 0).astype(float), symbols[0] + row
+        size = jnp.where(unsure > 0, size, 0).astype(float)
+        index = symbols[0] + row
         u = jnp.where(size * chance < SMALL_MEAN, bits.uniform(state, index), normal_cdf(normal(state, index)))
         counts = by_summing(size, chance, u).astype(jnp.int32)
         return flat.at[at].set(counts, mode="drop", wrap_negative_indices=False), unsure & (unsure - 1)

@@ -129,7 +129,8 @@ def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -
             as_count("n", value, least=0, limit=MAX_SAMPLES)
         n = np.asarray(n, np.int32)
     lengths = [as_count("shape", length, least=0, limit=MAX_TRIALS) for length in np.atleast_1d(shape)]
-    batch, size = np.broadcast_shapes(tuple(lengths), p.shape[:-1], n.shape), p.shape[-1]
+    batch = np.broadcast_shapes(tuple(lengths), p.shape[:-1], n.shape)
+    size = p.shape[-1]
     count = math.prod(batch)
     if count == 0:
         return labelled(jnp.zeros((*batch, size), jnp.int32), alphabet)

@@ -43,7 +43,8 @@ class Poisson(NamedTuple):
 
     def draw(self, states: Array) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
-        size, lanes = len(self.layout), len(states)
+        size = len(self.layout)
+        lanes = len(states)
         group = min(size, max(GROUP // lanes, math.ceil(size / STEPS)))
 
         def draw_group(top: Array) -> Array:
@@ -61,7 +62,8 @@ class Poisson(NamedTuple):
 def build(p: np.ndarray, n: int) -> Poisson:
     """The sampler for samples of size n from p."""
     plan, entries = layout(p, n)
-    table, means = alias.allocate(entries), (n - margin(n)) * p
+    table = alias.allocate(entries)
+    means = (n - margin(n)) * p
     for log_width in np.unique(plan[:, 1]):
         symbols = np.flatnonzero(plan[:, 1] == log_width)
         start, _, first = plan[symbols].T

@@ -48,7 +48,8 @@ def short_form(samples: Mapping[str, Array], laws: Mapping[str, Array], size: in
     cells = row * lanes + jnp.arange(lanes, dtype=jnp.int32)
     short, start = {}, 0
     for name, sequence in samples.items():
-        at, present = cells[start : start + len(sequence)], (sequence < size).astype(jnp.int32)
+        at = cells[start : start + len(sequence)]
+        present = (sequence < size).astype(jnp.int32)
         short[name] = scatter(lax.scatter_add, jnp.zeros(rows * lanes, jnp.int32), at, present).reshape(rows, lanes)
         start += len(sequence)
     seen = (row == jnp.arange(rows, dtype=jnp.int32)[:, None]) & (symbols < size)

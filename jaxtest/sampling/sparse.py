@@ -27,7 +27,8 @@ class Sparse(NamedTuple):
 
     def draw(self, states: Array, earlier: Array | None = None, steps: int = STEPS) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes], added to any `earlier` ones."""
-        size, lanes = len(self.p), len(states)
+        size = len(self.p)
+        lanes = len(states)
         rows = -(-size // steps)
 
         def add(step: Array, counts: Array) -> Array:

@@ -40,7 +40,8 @@ def reach(variance: np.ndarray) -> np.ndarray:
 
     Bernstein's inequality gives one bound. Newton's steps from there fall towards Bennett's, and never past it.
     """
-    exponent, some = -np.log(TAIL), np.maximum(variance, 1e-300)
+    exponent = -np.log(TAIL)
+    some = np.maximum(variance, 1e-300)
     bound = exponent / 3 + np.sqrt(exponent**2 / 9 + 2 * exponent * some)
     for _ in range(2):
         bound = (bound + exponent) / np.log1p(bound / some) - some
@@ -63,14 +64,16 @@ def layout(splits: tree.Splits, n: int) -> tuple[np.ndarray, int]:
     width = np.minimum(2 * far + 8, np.minimum(mean + far, most) + 2)
     log_width = np.ceil(np.log2(width))
     entries = (most - least + 1) * 2**log_width
-    base, slope = np.floor(least * splits.chance) - 2 ** (log_width - 1), np.rint(splits.chance * 2**SLOPE_BITS)
+    base = np.floor(least * splits.chance) - 2 ** (log_width - 1)
+    slope = np.rint(splits.chance * 2**SLOPE_BITS)
     plan = Layout(np.cumsum(entries) - entries, least, most, log_width, base, slope, splits.flip)
     return np.column_stack(plan).clip(max=2**31 - 1).astype(np.int32), int(entries.sum())
 
 
 def fill(table: np.ndarray, start: np.ndarray, first: np.ndarray, width: int, ratios: Callable[..., Any]) -> None:
     """Write alias rows at `start` for the values from `first` on. `ratios(rows, k)` is P(k) / P(k - 1) for a slice."""
-    windows, step = np.lib.stride_tricks.sliding_window_view(table, width, writeable=True), max(1, CHUNK // width)
+    windows = np.lib.stride_tricks.sliding_window_view(table, width, writeable=True)
+    step = max(1, CHUNK // width)
     for rows in (slice(at, at + step) for at in range(0, len(start), step)):
         k = first[rows, None] + np.arange(width, dtype=np.float64)
         k[:, 0] = 1
@@ -115,10 +118,12 @@ def widened(sampler: Any) -> Any:
 def build(splits: tree.Splits, n: int) -> Tables:
     """The tables for samples of size n."""
     packed, entries = layout(splits, n)
-    plan, table = Layout(*packed.T), alias.allocate(entries)
+    plan = Layout(*packed.T)
+    table = alias.allocate(entries)
     heights = plan.most - plan.least + 1
     for log_width in np.unique(plan.bits):
-        width, symbols = 1 << int(log_width), np.flatnonzero(plan.bits == log_width)
+        width = 1 << int(log_width)
+        symbols = np.flatnonzero(plan.bits == log_width)
         symbol = np.repeat(symbols, heights[symbols])
         row = np.arange(symbol.size) - np.repeat(np.cumsum(heights[symbols]) - heights[symbols], heights[symbols])
         ratios = functools.partial(_binomial_ratios, plan.least[symbol] + row, splits.chance[symbol])

@@ -33,7 +33,8 @@ def splits(p: Any) -> Splits:
         parents.append(p[: len(child)])
         children.append(child)
         p = xp.concatenate([p[: len(child)] + child, p[len(child) : 1 << level]])
-    parent, child = xp.concatenate([p, *parents[::-1]]), xp.concatenate([0 * p, *children[::-1]])
+    parent = xp.concatenate([p, *parents[::-1]])
+    child = xp.concatenate([0 * p, *children[::-1]])
     mass = parent + child
     return Splits(mass, xp.minimum(parent, child) / xp.where(mass > 0, mass, 1), child > parent)
 
@@ -65,7 +66,8 @@ def descend(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable
 
     def step(index: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         # A step's draws are written by the next. Otherwise XLA would work them out again for each of the two writes.
-        counts, (parent, child, end) = written(index, *carry), schedule[index + 1]
+        counts = written(index, *carry)
+        (parent, child, end) = schedule[index + 1]
         shared = rows_from(counts, parent)
         symbols = child + jnp.arange(group, dtype=jnp.int32)[:, None]
         flipped, rows = (rows_from(array, child) for array in padded)

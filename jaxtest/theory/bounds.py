@@ -108,7 +108,9 @@ def _log_g(tilt: Floats, nodes: Floats, dof: Floats, n: Floats) -> Floats:
     By the binomial theorem G(λ) = E (1 + λT/n)^n for T ~ Gamma(k - 1). As an integral over log T this is smooth
     with one peak, so the trapezoid rule is exact to rounding at a cost that depends on neither n nor k.
     """
-    a, tilt, n = np.maximum(dof, 1.0)[:, None], tilt[:, None], n[:, None]
+    a = np.maximum(dof, 1.0)[:, None]
+    tilt = tilt[:, None]
+    n = n[:, None]
     b = 1 - tilt - a * tilt / n  # the peak solves (λ/n) T² + b T = a
     wide = np.abs(b) + np.sqrt(b * b + 4 * a * tilt / n)
     peak = np.where(b >= 0, 2 * a / wide, wide * n / (2 * np.where(b >= 0, 1.0, tilt)))

@@ -180,7 +180,9 @@ def _gutman_exponent(log0: Floats, log1: Floats, log_k: Floats, threshold: Float
 
     exponent = np.where(threshold >= jensen_shannon(log0, log1, log_k), 0.0, np.inf)
     rows = (exponent > 0) & (threshold >= 0) & _overlap(log0, log1)
-    log0, log1, log_k = log0[rows], log1[rows], log_k[rows]
+    log0 = log0[rows]
+    log1 = log1[rows]
+    log_k = log_k[rows]
     u = root(excess, 1e-30, 1.0, log0, log1, log_k, np.sqrt(threshold[rows]))
     log_a, log_b = _likeliest_pair(log0, log1, log_k, u)
     exponent[rows] = np.exp(log_k) * kl(log_a, log0) + kl(log_b, log1)
@@ -204,7 +206,8 @@ def _likeliest_pair(log0: Floats, log1: Floats, log_k: Floats, u: Floats) -> tup
         return log_sum(first) - log_sum(second) - log_k
 
     # The mean is taken relative to the larger of p0 and p1, which is positive wherever it matters.
-    top, x = np.maximum(log0, log1), u[:, None] * log_ratio(log0, log1)
+    top = np.maximum(log0, log1)
+    x = u[:, None] * log_ratio(log0, log1)
     odds = root(excess, log_expit(log_k) - 1, 1 - log_expit(-log_k), top, x, u, log_k)
     first, second = shares(odds, top, x, u)
     return normalised(first), normalised(second)

@@ -59,7 +59,8 @@ def variance(log_p: Floats, values: Floats) -> Floats:
 
 def against_mixture(log0: Floats, log1: Floats, log_k: Floats) -> tuple[Floats, Floats]:
     """log(p0/m) and log(p1/m) for m = (K p0 + p1) / (1 + K)."""
-    x, odds = log_ratio(log1, log0), log_k[..., None]
+    x = log_ratio(log1, log0)
+    odds = log_k[..., None]
     return -log_mix(odds, x), -log_mix(-odds, -x)
 
 

@@ -59,7 +59,8 @@ def log_laws(name: str, values: ArrayLike) -> Floats:
 def log_pair(p0: ArrayLike, p1: ArrayLike) -> tuple[Floats, Floats]:
     """The logs of both hypotheses' laws, which must share an alphabet."""
     given = align({"p0": p0, "p1": p1})
-    log0, log1 = log_laws("p0", given["p0"]), log_laws("p1", given["p1"])
+    log0 = log_laws("p0", given["p0"])
+    log1 = log_laws("p1", given["p1"])
     if log0.shape[-1] != log1.shape[-1]:
         raise ValueError(f"p0 and p1 must have the same length, got {log0.shape[-1]} and {log1.shape[-1]}")
     return log0, log1

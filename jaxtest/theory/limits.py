@@ -139,8 +139,8 @@ def normal_miss(threshold: ArrayLike, moments: LimitMoments) -> Floats:
         0.0169
     """
     mean = numbers("moments.mean", moments.mean, "finite", np.isfinite)
-    spread = np.sqrt(positives("moments.variance", moments.variance))
-    return ndtr((reals("threshold", threshold) - mean) / spread)
+    deviation = np.sqrt(positives("moments.variance", moments.variance))
+    return ndtr((reals("threshold", threshold) - mean) / deviation)
 
 
 def hoeffding_moments(p0: ArrayLike, p1: ArrayLike, n: ArrayLike) -> tuple[LimitMoments, LimitMoments]:
@@ -197,7 +197,8 @@ def mismatched_moments(
     log0, log1 = log_pair(as_law("p0", given["p0"]), as_law("p1", given["p1"]))
     rows, rounding = _features(given["features"], len(log0))
     support = log0 > -np.inf
-    basis, ratio = _span(rows[:, support], rounding), log_ratio(log1, log0)
+    basis = _span(rows[:, support], rounding)
+    ratio = log_ratio(log1, log0)
     if not (np.isfinite(ratio).all() and _in_span(ratio[support], basis)):
         raise ValueError("Theorem 2.2 needs log(p1/p0) to be a combination of the features and a constant; it is not")
     dof = np.array(len(basis), dtype=np.float64)
@@ -235,7 +236,8 @@ def gutman_moments(p0: ArrayLike, p1: ArrayLike, ratio: ArrayLike, n: ArrayLike)
     """
     log0, log1 = log_pair(p0, p1)
     log_k = np.log(positives("ratio", ratio))
-    weighted, law1 = np.exp(log0 + log_k[..., None]), np.exp(log1)
+    weighted = np.exp(log0 + log_k[..., None])
+    law1 = np.exp(log1)
     pooled = (weighted * -np.expm1(log0) + law1 * (1 - law1)) / np.maximum(weighted + law1, np.finfo(np.float64).tiny)
     dof1 = _free_symbols(log0) + _free_symbols(log1) - pooled.sum(-1)
     return _moments(sizes("n", n), _free_symbols(log0), dof1, *_gutman_limit(log0, log1, log_k))
@@ -299,8 +301,8 @@ def _free_symbols(log_p: Floats) -> Floats:
 def _log_ratio_moments(log_p: Floats, log_q: Floats) -> tuple[Floats, Floats]:
     """The mean and variance of log(p/q) under p."""
     mean = kl(log_p, log_q)
-    spread = variance(log_p, np.nan_to_num(log_ratio(log_p, log_q), posinf=0.0, neginf=0.0))
-    return mean, np.where(mean < np.inf, spread, np.inf)
+    ratio_variance = variance(log_p, np.nan_to_num(log_ratio(log_p, log_q), posinf=0.0, neginf=0.0))
+    return mean, np.where(mean < np.inf, ratio_variance, np.inf)
 
 
 def _gutman_limit(log0: Floats, log1: Floats, log_k: Floats) -> tuple[Floats, Floats]:

@@ -67,7 +67,8 @@ class Listing(NamedTuple):
         if len(thresholds):
             values = ties.lifted(self.values, errors, thresholds)
             order = values.argsort(kind="stable")
-            found, errors = self._replace(values=values).select(order), errors[order]
+            found = self._replace(values=values).select(order)
+            errors = errors[order]
         return found.tally().join(ties.boundaries(found.values, errors, thresholds))
 
     def in_bins(self, index: np.ndarray, bins: int) -> Tally:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -19,7 +20,7 @@ from jaxtest.engine.scoring import in_blocks, refuse_nan, scores
 from jaxtest.engine.ties import Errors, Inputs, Ties, among
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.tabulation import tabulated
-from jaxtest.engine.weighted import Bins, Grid, Running, Summary, Tally, merge, moments
+from jaxtest.engine.weighted import Binning, Bins, Running, Summary, Tally, merge, moments
 from jaxtest.estimates import Estimate
 from jaxtest.levels import is_within
 from jaxtest.results import Moments
@@ -33,7 +34,7 @@ BINNED_STEPS = 256  # and if only bins are, which cost as much to merge however 
 # Fewer bins stay in cache. More tighten the AUC's bracket, which matters only if the hypotheses overlap.
 FEW_BINS, MANY_BINS = 2**13, 2**15
 OVERLAP = 0.01  # how far the AUC must be from 0 and 1 for that
-PILOT_BLOCKS = 8
+PILOT_BLOCKS = 8  # of types taken uniformly
 BOUNDED_AT_ONCE = 2**16  # values whose rounding errors one thread works out
 LARGEST = np.finfo(float).max
 
@@ -78,19 +79,19 @@ _advance = kernel(_visit)
 
 @kernel
 def _walk_into_bins(
-    bound: Bound, walks: dict[str, Walk], starts: Positions, left: Array, grid: Grid
+    bound: Bound, walks: dict[str, Walk], starts: Positions, left: Array, binning: Binning
 ) -> tuple[Tally, Summary]:
     """One unit's tally and summary. Each lane has `left` types to visit."""
 
     def advance(taken: Array, carry: tuple[Positions, Running]) -> tuple[Positions, Running]:
         following, visited = _visit(bound, walks, carry[0], taken < left)
-        return following, carry[1].add(grid, *visited)
+        return following, carry[1].add(binning, *visited)
 
-    empty = Running.start(grid, 2, len(left), linear=is_linear(walks))
-    return lax.fori_loop(np.int32(0), left.max(), advance, (starts, empty))[1].finish(grid)
+    empty = Running.start(binning, 2, len(left), linear=is_linear(walks))
+    return lax.fori_loop(np.int32(0), left.max(), advance, (starts, empty))[1].finish(binning)
 
 
-_locate = kernel(lambda grid, values: grid.locate(values))
+_locate = kernel(lambda binning, values: binning.locate(values))
 
 
 class Enumeration:
@@ -122,6 +123,7 @@ class Enumeration:
         return [Summed(points, lower, upper, each, bins) for _, lower, upper, each in found]
 
     def units(self, length: int) -> int:
+        """How many units of work there are, if each lane takes `length` steps in one."""
         return -(-self.count // (self.lanes * length))
 
     def stretches(self, unit: int, length: int) -> tuple[np.ndarray, np.ndarray]:
@@ -133,7 +135,8 @@ class Enumeration:
     def values_in(self, length: int, unit: int, ties: Ties | None = None, edges: np.ndarray | None = None) -> Listing:
         """The distinct values of one unit, settled by any `ties`. With `edges`, only those between a pair of them."""
         starts, left = self.stretches(unit, length)
-        positions, blocks = self.types.positions(starts - 1), []
+        positions = self.types.positions(starts - 1)
+        blocks = []
         for taken in range(left[0]):
             positions, block = _advance(self.bound, self.walks, positions, taken < left)
             blocks.append(block)
@@ -147,6 +150,7 @@ class Enumeration:
         return (found if edges is None else found.between(edges)).distinct()
 
     def inputs(self, found: Listing) -> Inputs:
+        """The types behind listed values."""
         return lambda places: self.types.at(found.ranks[places])
 
     def tied(self, found: Listing, thresholds: np.ndarray) -> Tally:
@@ -159,6 +163,7 @@ class Enumeration:
         return found.tied(np.concatenate(parts), thresholds)
 
     def every_value(self) -> tuple[Bins, Summary]:
+        """A bin for each value that differs on paper."""
         work = functools.partial(self.values_in, STEPS)
         found = self.job.fold(f"values{self.stage}", self.units(STEPS), work, Listing.merged, listing.EMPTY, self.span)
         given = np.unique([] if self.job.thresholds is None else self.job.thresholds)
@@ -172,7 +177,7 @@ class Enumeration:
         null, alternative, anywhere = (np.sort(values[~np.isnan(values)]) for values, _ in pilots)
         auc = np.searchsorted(null, alternative).sum() / max(len(null) * len(alternative), 1)
         overlaps = len(self.job.model.hypotheses) > 1 and OVERLAP < auc < 1 - OVERLAP
-        grid = Grid.fit([null, alternative], [anywhere], ties.cuts, MANY_BINS if overlaps else FEW_BINS)
+        binning = Binning.fit([null, alternative], [anywhere], ties.cuts, MANY_BINS if overlaps else FEW_BINS)
         types = Types(self.job.model, self.bound.samples, logs=False)
         # Longer units in a large job, and a multiple of four of them so that threads end together.
         longest = BINNED_STEPS * min(max(self.units(BINNED_STEPS) // 16, 1), 4)
@@ -180,9 +185,9 @@ class Enumeration:
         tally, summary = self.job.fold(
             f"bins{self.stage}x{length}",
             self.units(length),
-            functools.partial(self.bins_in, grid, ties, types, types.walks(), length),
+            functools.partial(self.bins_in, binning, ties, types, types.walks(), length),
             merge,
-            (Tally.empty(2, grid.size), Summary.empty(2)),
+            (Tally.empty(2, binning.size), Summary.empty(2)),
             self.span,
         )
         bins = tally.grouped(ties)
@@ -194,16 +199,17 @@ class Enumeration:
         return self.opened_at_levels(bins, ties), summary
 
     def bins_in(
-        self, grid: Grid, ties: Ties, types: Types, walks: dict[str, Walk], length: int, unit: int
+        self, binning: Binning, ties: Ties, types: Types, walks: dict[str, Walk], length: int, unit: int
     ) -> tuple[Tally, Summary]:
+        """One unit's values, in bins."""
         starts, left = self.stretches(unit, length)
-        tally, summary = jax.device_get(_walk_into_bins(self.bound, walks, types.positions(starts - 1), left, grid))
+        tally, summary = jax.device_get(_walk_into_bins(self.bound, walks, types.positions(starts - 1), left, binning))
         has_nan = tally.log_mass[:, -1].max() > -np.inf
         if has_nan or ties.any_in_doubt(np.sort(tally.high[:-1])):
             # The slow way, beside the counts, which decide the values in doubt and explain a NaN.
             found = self.values_in(length, unit, ties)
-            index = in_blocks(functools.partial(_locate, grid), found.values, self.lanes)
-            return found.in_bins(index, grid.size), summary
+            index = in_blocks(functools.partial(_locate, binning), found.values, self.lanes)
+            return found.in_bins(index, binning.size), summary
         return tally, summary
 
     def opened_at_levels(self, bins: Bins, ties: Ties) -> Bins:
@@ -219,9 +225,8 @@ class Enumeration:
             if not len(chosen):
                 break
             # Another kernel may round otherwise, so each window reaches into the gaps around its bin.
-            gaps = np.concatenate([[-np.inf], tally.high[:-1] / 2 + tally.low[1:] / 2, [np.inf]]).clip(
-                -LARGEST, LARGEST
-            )
+            gaps = np.concatenate([[-np.inf], tally.high[:-1] / 2 + tally.low[1:] / 2, [np.inf]])
+            gaps = gaps.clip(-LARGEST, LARGEST)
             edges = np.column_stack([gaps[chosen], gaps[chosen + 1]]).ravel()
             opened, mixed = self.between(edges, ties, f"levels{self.stage}-{attempt}")
             others = np.setdiff1d(np.arange(len(tally.low)), chosen)
@@ -232,13 +237,13 @@ class Enumeration:
 
     def between(self, edges: np.ndarray, ties: Ties, stage: str) -> tuple[Tally, np.ndarray]:
         """Bins for the values between each pair of `edges`, and whether each is mixed: none is, if they can be kept."""
-        work, units = functools.partial(self.values_in, STEPS, ties=ties, edges=edges), self.units(STEPS)
+        work = functools.partial(self.values_in, STEPS, ties=ties, edges=edges)
+        units = self.units(STEPS)
         try:
             found = self.job.fold(stage, units, work, Listing.merged_up_to(MOST_OPENED), listing.EMPTY, self.span)
         except listing.TooMany as overflow:
-            cuts = np.union1d(
-                edges, ties.tolerance.under(overflow.values[:: -(-len(overflow.values) // NARROWER_BINS)])
-            )
+            stride = math.ceil(len(overflow.values) / NARROWER_BINS)
+            cuts = np.union1d(edges, ties.tolerance.under(overflow.values[::stride]))
         else:
             tally = self.tied(found, np.zeros(0))
             return tally, np.zeros(len(tally.low), bool)

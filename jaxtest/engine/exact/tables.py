@@ -67,11 +67,14 @@ class Tables:
 
     def at(self, ranks: np.ndarray) -> np.ndarray:
         """The tables [2, |A|, ranks]."""
-        row, taken = np.zeros((len(self._pooled), len(ranks)), np.int32), np.zeros_like(ranks)
+        row = np.zeros((len(self._pooled), len(ranks)), np.int32)
+        taken = np.zeros_like(ranks)
         for symbol, below in zip(self._order[:1:-1], reversed(self._below), strict=True):
             place = below[taken] + ranks
             now = np.searchsorted(below, place, side="right") - 1
-            row[symbol], taken, ranks = now - taken, now, place - below[now]
+            row[symbol] = now - taken
+            taken = now
+            ranks = place - below[now]
         second = self._fewest(taken) + ranks
         row[self._order[1]], row[self._order[0]] = second, self._size - taken - second
         rows = [row, self._pooled[:, None] - row]
@@ -94,20 +97,16 @@ def _log_sums(slots: np.ndarray, logs: np.ndarray, count: int) -> np.ndarray:
 
 def tail_sums(
     statistic: Bound,
-    budget: Charge,
-    asked: Sequence[tuple[Hypergeometric, np.ndarray]],
+    asked: Sequence[tuple[Tables, np.ndarray]],
     observed: Mapping[str, np.ndarray],
     thresholds: np.ndarray,
     blame: Blame,
 ) -> list[Estimate]:
-    """For each source and its rows in `asked`, the chance that the statistic reaches each row's threshold.
+    """For each source's tables and rows in `asked`, the chance that the statistic reaches each row's threshold.
 
     Most sources have few tables, so those of many share each unit of work.
     """
-    listed = []
-    for source, rows in asked:
-        with blame(rows[0]):
-            listed.append(Tables(source, budget))
+    listed = [tables for tables, _ in asked]
     starts = np.cumsum([0, *(tables.count for tables in listed)])
 
     def scored(spans: list[tuple[int, np.ndarray]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -26,7 +26,7 @@ type Positions = dict[str, Position]
 
 # From this sample size on, log n! - Σ log c! + Σ c log p would cancel to an error of 1e-10 or more.
 LONG = 2**14
-WRITTEN_OUT = 8  # symbols
+WRITTEN_OUT = 8  # up to this many symbols a sum is written out term by term, so that it fuses with its neighbours
 # Stands for log 0, so that a count of 0 times it is 0.
 LOG_ZERO = -1e290
 
@@ -81,8 +81,8 @@ class Walk:
     """What the device needs to step through one sample's types. Sizes and laws are data, so they compile nothing."""
 
     size: Any
-    following: Any  # [|A|]: the next symbol that can occur; |A| after the last, and more for one that cannot
-    first: Any  # the first symbol that can occur
+    following: np.ndarray  # [|A|]: the next symbol that can occur; |A| after the last, and more for one that cannot
+    first: np.ndarray  # the first symbol that can occur
     laws: Any  # [hypotheses, |A|]: n p for a long sample, else log p
     # On a linear walk, √ of a step's ratio of probabilities [symbol raised, count moved]. The real and imaginary
     # parts are the two hypotheses', so that one lookup finds both.
@@ -96,10 +96,10 @@ class Walk:
             terms = log_poisson(counts, self.laws[..., None])
             whole = sum_rows(terms, 1) - log_poisson(self.size, self.size)
             return whole + position.log_ways
-        # A short sum fuses with its neighbours when it is written out.
-        log_powers = (
-            self.laws @ counts if len(counts) > WRITTEN_OUT else sum(map(jnp.outer, self.laws.T, counts, strict=True))
-        )
+        if len(counts) > WRITTEN_OUT:
+            log_powers = self.laws @ counts
+        else:
+            log_powers = sum(map(jnp.outer, self.laws.T, counts, strict=True))
         return jnp.where(log_powers < LOG_ZERO / 2, -jnp.inf, position.log_ways + log_powers)
 
     def step(self, position: Position, live: Array) -> tuple[Position, Array]:
@@ -112,14 +112,17 @@ class Walk:
         counts = position.counts
         symbols = jnp.arange(len(counts), dtype=jnp.int32)[:, None]
         raised = jnp.where(counts > 0, self.following[:, None], len(counts)).min(axis=0)
-        lowest, wrapped = self.following[:, None] == raised, raised == len(counts)
+        lowest = self.following[:, None] == raised
+        wrapped = raised == len(counts)
         moved = jnp.where(lowest, counts, 0).sum(axis=0, dtype=jnp.int32)
         counts = jnp.where(lowest, 0, counts) + (symbols == raised) + (symbols == self.first) * (moved - 1 + wrapped)
+        # The number of orderings, n! / Π c!, changes by the factor above / below.
         above = moved.astype(float)
         below = jnp.where(symbols == raised, counts, wrapped).max(axis=0).astype(float)
         if self.factors is None:
             log_ways = 0 if self.long else position.log_ways + log_ratio(above, below, above - below)
-            return Position(counts, jnp.where(live, jnp.where(wrapped, 0, log_ways), -jnp.inf).astype(float)), wrapped
+            log_ways = jnp.where(wrapped, 0, log_ways)  # the first type has one ordering
+            return Position(counts, jnp.where(live, log_ways, -jnp.inf).astype(float)), wrapped
         at = raised * self.factors.shape[1] + moved
         share = live / below
         both = unfused(moved, lambda: lookup(self.factors.ravel(), at))
@@ -147,10 +150,12 @@ def chances(walks: dict[str, Walk], positions: Positions) -> list[Array]:
 
 def step(walks: dict[str, Walk], positions: Positions, live: Array) -> Positions:
     """The next positions. The samples turn like an odometer."""
-    carry, following = jnp.array(True), {}
+    carry = jnp.array(True)
+    following = {}
     for sample, position in sorted(positions.items()):
         stepped, wrapped = walks[sample].step(position, live)
-        following[sample], carry = jax.tree.map(functools.partial(jnp.where, carry), stepped, position), carry & wrapped
+        following[sample] = jax.tree.map(functools.partial(jnp.where, carry), stepped, position)
+        carry &= wrapped
     return following
 
 
@@ -158,7 +163,9 @@ class _Sample:
     """The types of one sample, over the symbols that it can hold."""
 
     def __init__(self, size: int, laws: np.ndarray) -> None:
-        self.size, self.laws, self.support = size, laws, np.flatnonzero(laws.any(axis=0))
+        self.size = size
+        self.laws = laws
+        self.support = np.flatnonzero(laws.any(axis=0))
         self.log_count = math.lgamma(size + len(self.support)) - math.lgamma(size + 1) - math.lgamma(len(self.support))
         self.logs = np.log(laws, out=np.full(laws.shape, LOG_ZERO), where=laws > 0)
         self.log_least = size * self.logs[:, self.support].min() - 1e-9  # every type is likelier
@@ -169,7 +176,8 @@ class _Sample:
 
     def at(self, ranks: np.ndarray) -> np.ndarray:
         """The types [|A|, lanes] with these ranks, by way of their symbols or their partial sums, the fewer."""
-        counts, bars = np.zeros((self.laws.shape[1], len(ranks)), np.int32), len(self.support) - 1
+        counts = np.zeros((self.laws.shape[1], len(ranks)), np.int32)
+        bars = len(self.support) - 1  # as in "stars and bars"
         if self.size < bars:
             for symbols in _multisets(ranks, self.size, bars):
                 counts[self.support[symbols], np.arange(len(ranks))] += 1
@@ -179,19 +187,29 @@ class _Sample:
         return counts
 
     def walk(self, linear: bool) -> Walk:
-        symbols, support = self.laws.shape[1], self.support
+        """What the device needs to step through these types."""
+        symbols = self.laws.shape[1]
         following = np.full(symbols, symbols + 1, np.int32)
-        following[support] = np.append(support[1:], symbols)
-        long, first, factors = self.size >= LONG, np.asarray(support[0], np.int32), None
-        if linear:
-            moved = np.arange(8 ** math.ceil(self.size.bit_length() / 3)).clip(1, self.size)  # few shapes to compile
-            logs, ways = self.logs[:, support, None], np.log(moved) * (support < support[-1])[:, None]
-            ratios = np.zeros((len(logs), symbols + 1, len(moved)))
-            ratios[:, following[support]] = ways + np.roll(logs, -1, 1) - logs[:, :1] + moved * (logs[:, :1] - logs)
-            factors = np.exp(ratios[0] / 2) + 1j * np.exp(ratios[-1] / 2)
+        following[self.support] = np.append(self.support[1:], symbols)
+        long = self.size >= LONG
         return Walk(
-            np.asarray(float(self.size)), following, first, self.size * self.laws if long else self.logs, factors, long
+            size=np.asarray(float(self.size)),
+            following=following,
+            first=np.asarray(self.support[0], np.int32),
+            laws=self.size * self.laws if long else self.logs,
+            factors=self._factors(following) if linear else None,
+            long=long,
         )
+
+    def _factors(self, following: np.ndarray) -> np.ndarray:
+        """`Walk.factors`. Of `moved` counts of one symbol, one goes to the next symbol and the rest to the first."""
+        moved = np.arange(8 ** math.ceil(self.size.bit_length() / 3)).clip(1, self.size)  # few shapes to compile
+        logs = self.logs[:, self.support, None]
+        first = logs[:, :1]
+        log_ways = np.log(moved) * (self.support < self.support[-1])[:, None]
+        log_ratios = np.zeros((len(logs), len(following) + 1, len(moved)))
+        log_ratios[:, following[self.support]] = log_ways + np.roll(logs, -1, 1) - first + moved * (first - logs)
+        return np.exp(log_ratios[0] / 2) + 1j * np.exp(log_ratios[-1] / 2)
 
 
 class Types:
@@ -228,9 +246,8 @@ class Types:
             if not self._linear:
                 return Position(counts, log_ways * (sample.size < LONG))
             scale = -LOG_RANGE / 2 * sample.log_least / self._log_least  # its part of the whole
-            return Position(
-                counts, probabilities=list(np.exp(log_ways + np.einsum("ha,al->hl", sample.logs, counts) + scale))
-            )
+            log_powers = np.einsum("ha,al->hl", sample.logs, counts)
+            return Position(counts, probabilities=list(np.exp(log_ways + log_powers + scale)))
 
         return {name: position(self._samples[name], counts) for name, counts in self.at(ranks).items()}
 

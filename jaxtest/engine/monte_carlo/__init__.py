@@ -151,7 +151,8 @@ class _Width:
             errors = self.errors(run.distributions(f"plan{count}", (0.0, 0.0)))
             values = np.concatenate([np.ravel(error.value) for error in errors])
             slack = PLAN_DEVIATIONS * (np.sqrt(values * (1 - values) / count) + 2 / count)
-            low, high = (values - slack).clip(min=0), (values + slack).clip(max=1)
+            low = (values - slack).clip(min=0)
+            high = (values + slack).clip(max=1)
             most = MARGIN * self.needed(low if method.relative else np.clip(0.5, low, high))
             if self.levels:  # the threshold scatters too, and that part of the width also falls as 1 / √trials
                 most = max(most, LEVEL_MARGIN * count * self.excess(errors) ** 2)

@@ -37,7 +37,8 @@ def check(statistic: Bound, values: np.ndarray, whole_counts_of: Inputs, toleran
     spaced = witnesses_among(values, np.zeros(0), count)
     trials = np.union1d(spaced, np.arange(min(max(count - len(spaced), 0), len(values)))).astype(int)
     counts = whole_counts_of(trials)
-    lumped, whole = values[trials], scores(statistic, counts)
+    lumped = values[trials]
+    whole = scores(statistic, counts)
     with np.errstate(invalid="ignore"):
         gaps = np.where((lumped == whole) | (np.isnan(lumped) & np.isnan(whole)), 0, np.abs(lumped - whole))
     excess = np.nan_to_num(gaps, nan=np.inf) - SLACK * tolerance.at(np.nan_to_num(lumped))

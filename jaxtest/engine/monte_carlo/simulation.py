@@ -52,7 +52,8 @@ class Cuts(NamedTuple):
 
     def including(self, chosen: np.ndarray) -> Cuts:
         """With the cuts of the user's thresholds, and those `chosen` that lie clear of them, in place of its own."""
-        given, cuts = self.ties.thresholds, self.ties.cuts
+        given = self.ties.thresholds
+        cuts = self.ties.cuts
         if not len(given):
             return self._replace(at=chosen)
         is_clear = cuts.searchsorted(chosen) == given.searchsorted(chosen)

@@ -20,35 +20,42 @@ class Tally(NamedTuple):
     finite: np.int64
     mean: np.float64
     squares: np.float64  # Σ (value - mean)²
-    extremes: np.ndarray
+    extremes: np.ndarray  # the least and the greatest
 
 
 def summarise(values: Any, cuts: np.ndarray) -> Tally:
     """The tally of sorted `values`, on the host or a device. Sorting first needs no contended counters."""
     xp = values.__array_namespace__()
     start, stop = np.asarray(xp.searchsorted(values, xp.asarray([-np.finfo(float).max, np.inf]))).tolist()
-    finite, length = stop - start, PIECE if xp is np else len(values)
+    finite = stop - start
     centre = values[(start + stop) // 2] if finite else 0  # within a deviation of the mean, so nothing cancels
-    parts, sums = [], np.zeros(2)
-    ends = [0, *cuts.searchsorted(np.asarray(values[length::length]), "right").tolist(), len(cuts)]
+    length = PIECE if xp is np else len(values)
+    first_cuts = [0, *cuts.searchsorted(np.asarray(values[length::length]), "right").tolist(), len(cuts)]
+    below = []
+    total = squares = np.float64(0)
     with np.errstate(over="ignore", invalid="ignore"):
         for index, first in enumerate(range(0, max(len(values), 1), length)):
             piece = values[first : first + length]
             shifted = piece - centre if finite == len(values) else xp.where(xp.isfinite(piece), piece - centre, 0)
-            sums += float(shifted.sum()), float(xp.einsum("i,i", shifted, shifted))
-            parts.append(first + np.asarray(xp.searchsorted(piece, cuts[ends[index] : ends[index + 1]]), np.int64))
-        below, shift = np.concatenate(parts), sums[0] / max(finite, 1)
+            total += float(shifted.sum())
+            squares += float(xp.einsum("i,i", shifted, shifted))
+            own_cuts = cuts[first_cuts[index] : first_cuts[index + 1]]
+            below.append(first + np.asarray(xp.searchsorted(piece, own_cuts), np.int64))
+        shift = total / max(finite, 1)
+        if np.isfinite(squares):
+            squares -= finite * shift**2
         extremes = np.array([values[start], values[stop - 1]] if finite else [np.inf, -np.inf])
-        squares = sums[1] - (finite * shift**2 if np.isfinite(sums[1]) else 0)
-        return Tally(below, np.int64(finite), np.float64(centre) + shift, squares, extremes)
+        return Tally(np.concatenate(below), np.int64(finite), np.float64(centre) + shift, squares, extremes)
 
 
 def merge(a: Tally, b: Tally) -> Tally:
     """The tally of both sets of trials, by Chan's update."""
     finite = a.finite + b.finite
     with np.errstate(over="ignore", invalid="ignore"):
-        gap, share = b.mean - a.mean, b.finite / np.maximum(finite, 1)
-        mean, squares = a.mean + gap * share, a.squares + b.squares + gap * (gap * share * a.finite)
+        gap = b.mean - a.mean
+        share = b.finite / np.maximum(finite, 1)
+        mean = a.mean + gap * share
+        squares = a.squares + b.squares + gap * (gap * share * a.finite)
     extremes = np.array([min(a.extremes[0], b.extremes[0]), max(a.extremes[1], b.extremes[1])])
     return Tally(a.below + b.below, finite, mean, squares, extremes)
 

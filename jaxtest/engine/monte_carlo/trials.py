@@ -101,9 +101,8 @@ class Trials:
 
         self._first_trials = range(min(self.block, count))
         drawn = self._draw(self._first_trials)
-        self._first_scores = self._score(
-            drawn, self._first_trials
-        )  # kept, so that witnesses cost no draws of their own
+        # These are kept for the run, so that witnesses cost no draws of their own.
+        self._first_scores = self._score(drawn, self._first_trials)
         self.ties = {name: self._ties(name, drawn, job.thresholds, count) for name in statistics}
 
     @property

@@ -48,7 +48,7 @@ class Survey(NamedTuple):
     heights: np.ndarray
     log_weights: np.ndarray
     log_tails: np.ndarray  # the estimated probability from each height up
-    sources: np.ndarray  # the component that made each draw
+    components: np.ndarray  # the component that made each draw
 
     def log_tails_at(self, heights: np.ndarray) -> np.ndarray:
         """The estimated probability of reaching each of `heights`, which is 0 above the highest draw."""
@@ -78,7 +78,8 @@ class Finding(NamedTuple):
         `log_tail` is the probability that the proposal finds without them.
         """
         shares = np.exp(self.log_masses - np.logaddexp(log_tail, self.log_mass_above(-np.inf)))
-        serves, chosen = self.affinities >= ALIKE, []
+        serves = self.affinities >= ALIKE
+        chosen = []
         for candidate in np.argsort(-np.einsum("cm,m->c", self.affinities, shares), kind="stable"):
             share = shares[serves[candidate]].sum()
             if share >= WORTH:
@@ -90,7 +91,7 @@ class Finding(NamedTuple):
 class _Points(NamedTuple):
     """Draws from candidates."""
 
-    cells: np.ndarray  # [groups, bins, points]
+    cells: np.ndarray  # [groups, columns, points]
     log_excess: np.ndarray
     log_weights: np.ndarray  # under the proposal
     aims: np.ndarray  # of the candidate that drew each
@@ -117,7 +118,8 @@ def _steps(survey: Survey, reach: float) -> np.ndarray:
     deepest = min(reach, float(survey.depths_at(survey.heights[int(OUTLIERS * len(survey.heights))])))
     steps = np.linspace(0, deepest, min(int(deepest / STEP) + 1, MOST_STEPS) + 1)[1:]
     beyond = np.clip(np.searchsorted(depths, steps), 1, len(heights) - 1)
-    below, above = heights[beyond - 1], heights[beyond]
+    below = heights[beyond - 1]
+    above = heights[beyond]
     # A margin keeps out values that differ from `below` only by rounding.
     inside = np.minimum(np.nextafter(below, np.inf) + ROUNDING * np.abs(np.nan_to_num(below)), above)
     return np.unique(inside)
@@ -207,12 +209,12 @@ class Auditor:
         count = np.clip(VARIATIONS * self.tail.target.laws.size, LEAST_VARIATIONS, MOST_VARIATIONS)
         each = -(-count // len(aims))
         parents = self.searched[generator.integers(len(self.searched), size=(len(aims), each))]
-        tilted = (survey.sources < len(proposal.tilts)) & (survey.log_weights > -np.inf)
+        tilted = (survey.components < len(proposal.tilts)) & (survey.log_weights > -np.inf)
         for aim, chosen in zip(aims, parents[:, each // 4 :], strict=True):
             inside = tilted & (survey.heights >= aim)
             if inside.any():
                 parts = softmax(survey.log_weights[inside])
-                chosen[:] = proposal.tilts[generator.choice(survey.sources[inside], len(chosen), p=parts)]
+                chosen[:] = proposal.tilts[generator.choice(survey.components[inside], len(chosen), p=parts)]
         variations = varied(self.tail, np.concatenate(parents), np.repeat(aims, each), generator)
         return joined(variations, pruned(self.tail, np.repeat(aims, each), generator))
 

@@ -41,7 +41,7 @@ class _Lines(NamedTuple):
 class Candidates(NamedTuple):
     """Tilts to be tried."""
 
-    laws: np.ndarray  # [candidates, groups, bins]
+    laws: np.ndarray  # [candidates, groups, columns]
     aims: np.ndarray  # the height that each is meant to reach
     parents: np.ndarray  # the law that each was varied from, or the base law
 
@@ -77,16 +77,17 @@ class _Table:
         return weights / weights.sum(axis=-1, keepdims=True) * self.totals[:, None]
 
     def slopes(self, laws: np.ndarray) -> np.ndarray:
-        """The slopes of `laws` [tilts, groups, bins]."""
+        """The slopes of `laws` [tilts, groups, columns]."""
         return slopes(laws, self.target.laws)
 
     def cells(self, tables: np.ndarray) -> np.ndarray:
-        """The target's cells [tables, groups, bins]."""
+        """The target's cells [tables, groups, columns]."""
         return tables
 
     def rounded(self, tables: np.ndarray) -> np.ndarray:
         """Whole counts with the same totals, by largest remainders."""
-        floors, symbols = tables.astype(np.int64), tables.shape[-1]
+        floors = tables.astype(np.int64)
+        symbols = tables.shape[-1]
         short = np.clip(self.totals - floors.sum(axis=-1), 0, symbols)[..., None]
         keys = ((floors - tables) * 2**32).astype(np.int64) * symbols + np.arange(symbols)  # no two are equal
         last_raised = np.take_along_axis(np.sort(keys, axis=-1), short - 1, axis=-1)
@@ -212,8 +213,9 @@ def _gradients(tail: Tail, table: _Table, directions: np.ndarray) -> np.ndarray:
 
 
 def _laws(table: _Table, tilts: np.ndarray) -> np.ndarray:
-    """The laws [tilts, groups, bins] with these slopes. A count that was lowered until it rounds to 0 is made rare."""
-    target, expected = table.target, table.expected(tilts)
+    """The laws [tilts, groups, columns] with these slopes. A count lowered until it rounds to 0 is made rare."""
+    target = table.target
+    expected = table.expected(tilts)
     means = table.cells(expected)
     emptied = (table.cells(table.rounded(expected)) == 0) & (means < target.laws * target.sizes[:, None] / 2)
     return lawful(target, np.where(emptied, 0, means), ABSENT)
@@ -272,7 +274,9 @@ def pruned(tail: Tail, aims: np.ndarray, generator: np.random.Generator) -> Cand
     directions = generator.choice(_patterns(table), len(aims))[..., None] * sets
     once = generator.random((len(aims), 1, 1)) < SINGLETONS
     inside = _heights(tail, table, _ends(table, directions, once)) >= aims
-    directions, once, aims = directions[inside], once[inside], aims[inside]
+    directions = directions[inside]
+    once = once[inside]
+    aims = aims[inside]
     if len(aims):
         # Common symbols cost most to move, so they tend to be let go first.
         noise = generator.normal(size=(len(aims), symbols)) * generator.random((len(aims), 1))

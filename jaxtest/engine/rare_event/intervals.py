@@ -97,15 +97,19 @@ def audited_tails(
     much again as it has, up to what the base law's draws rule out.
     """
     whole_below, whole_above = tally.tails()
-    below, above = whole_below[:, index], whole_above[:, index]
+    below = whole_below[:, index]
+    above = whole_above[:, index]
     for target, fit in enumerate(fits):
         rows = slice(target, None, len(fits))
         if fit.tail.sign > 0:
-            side, whole = Side(*above[rows]), Side(*whole_above[rows])
+            side = Side(*above[rows])
+            whole = Side(*whole_above[rows])
             tops, starts = tally.high, index
         else:
-            side, whole = Side(*below[rows]), Side(*whole_below[rows, ::-1])
-            tops, starts = -tally.low[::-1], len(tally.low) - index
+            side = Side(*below[rows])
+            whole = Side(*whole_below[rows, ::-1])
+            tops = -tally.low[::-1]
+            starts = len(tally.low) - index
         shares = _undrawn_shares(fit.findings, trials, tops, whole)[starts]
         at_goals = [finding for finding in fit.findings if finding.height in fit.tail.goals]
         if reported is not None and len(at_goals) == len(fit.tail.goals):
@@ -135,11 +139,14 @@ def falling_tail(tail: Side, rest: Side, confidence: float) -> Estimate:
     An untrusted side is bounded below by Markov's inequality, and above by twice the bound at the last
     trusted threshold.
     """
-    alpha, log_total = 1 - confidence, np.logaddexp(tail.log_sum, rest.log_sum)
-    log_value, trusted = np.minimum.accumulate(tail.log_sum - log_total), tail.trusted() & rest.trusted()
+    alpha = 1 - confidence
+    log_total = np.logaddexp(tail.log_sum, rest.log_sum)
+    log_value = np.minimum.accumulate(tail.log_sum - log_total)
+    trusted = tail.trusted() & rest.trusted()
     logit = np.where(trusted, tail.log_sum - rest.log_sum, 0)
-    reach = ndtri(1 - alpha / 2) * np.sqrt(tail.variance() + rest.variance())
-    low, high = logit - reach - rest.missed(), logit + reach + tail.missed()
+    margin = ndtri(1 - alpha / 2) * np.sqrt(tail.variance() + rest.variance())
+    low = logit - margin - rest.missed()
+    high = logit + margin + tail.missed()
     last_high = np.minimum.accumulate(np.where(trusted, high, np.inf)) + np.log(2)
     next_low = np.maximum.accumulate(np.where(trusted, low, -np.inf)[::-1])[::-1] - np.log(2)
     markov, markov_rest = (side.log_sum - log_total + np.log(alpha / 2) for side in (tail, rest))
@@ -147,5 +154,6 @@ def falling_tail(tail: Side, rest: Side, confidence: float) -> Estimate:
     wide_high = np.min(
         [log_expit(last_high), _log_complement(markov_rest), _log_ceiling(tail, log_total, alpha)], axis=0
     )
-    log_low, log_high = np.where(trusted, log_expit(low), wide_low), np.where(trusted, log_expit(high), wide_high)
+    log_low = np.where(trusted, log_expit(low), wide_low)
+    log_high = np.where(trusted, log_expit(high), wide_high)
     return Estimate.from_logs(log_value, np.minimum(log_low, log_value), np.maximum(log_high, log_value))

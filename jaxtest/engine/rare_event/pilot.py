@@ -21,9 +21,16 @@ CURVE_DEPTH = 22.0  # a whole curve is followed at least to here, a tail of abou
 DEEPEST = 68.0  # and towards the other hypothesis as far as here, about 1e-1000
 MAX_SEARCHED = 1024  # with more cells than this a search would fit noise, so there is none, and no audit
 MAX_AXES = 6  # a sphere of more is past covering
-RUNGS, RAYS = 8, 24
+RUNGS = 8  # Dirichlet-multinomials of growing variance, which make the ladder
+RAYS = 24  # tilts on the lines towards the other class
+LEAST_COUNT = 1e-3  # that a tilt expects in any column
+BETWEEN_PER_CELL, MOST_BETWEEN = 16, 256  # tilts in random directions
+DEPTH_JITTER = 0.3  # and the deviation of their depths from the searches' own
 BASE_SHARE, EVEN_SHARE = 0.1, 0.2  # kept for the base law, and for all components alike, whatever the pilot saw
 TUNINGS = 2  # before the audit
+TUNING_STEPS = 6  # on one set of draws
+TUNING_SHARE, FEWEST_TUNING, MOST_TUNING, MOST_TUNING_CELLS = 16, 2**12, 2**15, 2**23  # one draw for this many trials
+GOAL_VOTES = 5  # the goals together count this many times as much as the rest of the curve
 RETUNING = 2**13  # draws at most for a tuning after it, which starts from good shares
 ROUNDS = 6  # of adding tilts, at most
 SELDOM = 0.004  # a point is seldom drawn if one draw of it would be this share of the run's estimate
@@ -35,10 +42,10 @@ def _along(target: Target, directions: np.ndarray, depths: np.ndarray) -> np.nda
 
     def tilted(log_distances: np.ndarray) -> np.ndarray:
         exponents = np.where(target.laws > 0, np.exp(log_distances)[:, None, None] * directions, -np.inf)
-        return lawful(target, target.laws * np.exp(exponents - exponents.max(axis=-1, keepdims=True)), 1e-3)
+        return lawful(target, target.laws * np.exp(exponents - exponents.max(axis=-1, keepdims=True)), LEAST_COUNT)
 
     log_distances = np.zeros(len(depths))
-    for step in 8 * 0.5 ** np.arange(12):
+    for step in 8 * 0.5 ** np.arange(12):  # bisection, from e^-16 to e^16 and to within 0.4%
         log_distances += np.where(depths_of(target, tilted(log_distances)) < depths, step, -step)
     return tilted(log_distances)
 
@@ -48,7 +55,8 @@ def _rays(target: Target, reach: float) -> np.ndarray:
 
     The likelihood ratio errs exactly along the first ray, and Gutman's rule misses along the second.
     """
-    direction = slopes(lawful(target, target.opposed * (target.laws > 0) + 1e-9 * target.laws, 1e-3), target.laws)
+    opposed = target.opposed * (target.laws > 0) + 1e-9 * target.laws  # a trace, for laws that share no symbol
+    direction = slopes(lawful(target, opposed, LEAST_COUNT), target.laws)
     paces = np.stack([np.arange(len(target.sizes)) == 0, target.sizes.min() / target.sizes])[..., None]
     return _along(target, np.tile(paces * direction, (RAYS // 2, 1, 1)), np.linspace(0, reach, RAYS + 1)[1:])
 
@@ -58,8 +66,9 @@ def _axes(target: Target, centres: np.ndarray) -> np.ndarray:
     found = slopes(centres, target.laws)
     found -= (found * target.laws).sum(axis=-1, keepdims=True)
     products = np.einsum("jgb,kgb->jk", found * (target.sizes[:, None] * target.laws), found)
-    noise = np.maximum(NOISE**2, products.diagonal() / 10)
-    axes, mixes = [np.zeros_like(target.laws)], np.eye(len(centres))
+    noise = np.maximum(NOISE**2, products.diagonal() / 10)  # or a tenth of a search's own squared depth
+    axes = [np.zeros_like(target.laws)]
+    mixes = np.eye(len(centres))
     while np.any(products.diagonal() > noise) and len(axes) <= MAX_AXES:  # Gram and Schmidt
         longest = np.argmax(products.diagonal() / noise)
         along = products[longest] / np.sqrt(products[longest, longest])
@@ -77,16 +86,18 @@ def _between(target: Target, centres: np.ndarray, seed: Seed) -> np.ndarray:
     A statistic of a few features, as the mismatched test is, reaches its tail all over a sphere in their space.
     The searches find that space, but are too few to cover the sphere.
     """
-    generator, count = np.random.default_rng(bits.stream(*seed)), min(16 * target.laws.size, 256)
+    generator = np.random.default_rng(bits.stream(*seed))
+    count = min(BETWEEN_PER_CELL * target.laws.size, MOST_BETWEEN)
     axes = _axes(target, centres)
     directions = np.einsum("ca,agb->cgb", generator.normal(size=(count, len(axes))), axes)
-    depths = generator.choice(depths_of(target, centres), count) + generator.normal(0, 0.3, count)
+    depths = generator.choice(depths_of(target, centres), count) + generator.normal(0, DEPTH_JITTER, count)
     return _along(target, directions, np.maximum(depths, 1))
 
 
 def _ladder(target: Target, reach: float) -> tuple[np.ndarray, np.ndarray]:
     """Dirichlet parameters and reshuffle widths whose draws lie at every depth up to `reach`."""
     free = max(int(np.count_nonzero(target.laws)) - len(target.laws), 1)
+    # A width w puts draws at a depth of about √(free × (1 + w)). The first is just past what the base law covers.
     widths = np.geomspace(1.5 / np.sqrt(free), max(3 * reach**2 / free, 6 / np.sqrt(free)), RUNGS)
     alphas = target.sizes[:, None] * target.laws / widths[:, None, None]
     # Those seldom draw a rare symbol. These do: half a count more for each, and last a flat law that favours corners.
@@ -142,14 +153,18 @@ def _pulls(log_terms: np.ndarray, ranks: np.ndarray, votes: np.ndarray) -> np.nd
 
 def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.ndarray) -> Fit:
     """Move the shares towards the least sum of log variances, over the goals and, with fewer votes, `levels`."""
-    cells, log_excess, sources = proposal.sample(seed, trials)
-    heights, (log_mixture, ratios) = tail.heights(cells, log_excess), proposal.parts(cells)
+    cells, log_excess, components = proposal.sample(seed, trials)
+    heights = tail.heights(cells, log_excess)
+    log_mixture, ratios = proposal.parts(cells)
     log_weights = log_excess - log_mixture
-    levels = levels if len(levels) else np.quantile(heights, np.linspace(0.5, 0.99, 16), method="lower")
-    votes = np.append(np.ones(len(tail.goals)) * 5 / max(len(tail.goals), 1), np.ones(len(levels)) / len(levels))
+    if not len(levels):  # no search gave any, so take the upper half of the draws
+        levels = np.quantile(heights, np.linspace(0.5, 0.99, 16), method="lower")
+    goal_votes = np.ones(len(tail.goals)) * GOAL_VOTES / max(len(tail.goals), 1)
+    votes = np.append(goal_votes, np.ones(len(levels)) / len(levels))
     levels = np.append(tail.goals, levels)
-    votes, ranks = votes[np.argsort(levels, kind="stable")], np.searchsorted(np.sort(levels), heights, side="right")
-    for _ in range(6):
+    votes = votes[np.argsort(levels, kind="stable")]
+    ranks = np.searchsorted(np.sort(levels), heights, side="right")
+    for _ in range(TUNING_STEPS):
         # The new mixture over the one that was drawn from. einsum, unlike BLAS, rounds alike on any number of cores.
         change = np.einsum("c,cm->m", proposal.shares.astype(np.float32), ratios).astype(float)
         pulls = _pulls(2 * log_weights - np.log(change), ranks, votes) / change
@@ -157,7 +172,9 @@ def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.nd
         proposal.shares = _with_floors(proposal, proposal.shares * np.sqrt(gains + 1e-30))
     order = np.argsort(-heights, kind="stable")
     log_tails = np.logaddexp.accumulate(log_weights[order])
-    return Fit(proposal, tail, Survey(heights[order], log_weights[order], log_tails - np.log(trials), sources[order]))
+    return Fit(
+        proposal, tail, Survey(heights[order], log_weights[order], log_tails - np.log(trials), components[order])
+    )
 
 
 def _repaired(fit: Fit, findings: Sequence[Finding], spare: np.ndarray, trials: int) -> Proposal | None:
@@ -200,18 +217,21 @@ def _audited(fit: Fit, auditor: Auditor, spare: np.ndarray, tuned: Callable[[Pro
 def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
     """A proposal for a run of `trials`."""
     target = tail.target
-    base, found, levels = target.laws[None], [], np.zeros(0)
+    base = target.laws[None]
+    found = []
+    levels = np.zeros(0)
     apart = np.sqrt(2 * target.sizes[0] * rel_entr(target.opposed[0], target.laws[0]).sum().clip(min=0))
     reach = CURVE_DEPTH if len(tail.goals) else float(np.clip(apart, CURVE_DEPTH, DEEPEST))
     if target.laws.size <= MAX_SEARCHED:
         scatter = Proposal(target, base, *_ladder(target, DEEPEST))
         centres, levels = search(tail, (*seed, "search"), trials, reach, scatter)
         found = [centres, _between(target, centres, (*seed, "between"))]
-        reach = max(reach, 1.1 * float(np.median(depths_of(target, centres))))
+        reach = max(reach, 1.1 * float(np.median(depths_of(target, centres))))  # a little past the goals
     tilts = np.concatenate([base, _rays(target, reach), *found])
     proposal = Proposal(target, tilts, *_ladder(target, reach), rays=RAYS)
     proposal.shares = _with_floors(proposal, proposal.shares)
-    draws = min(max(trials // 16, 2**12), 2**15, max(2**23 // target.laws.size, 16))
+    draws = int(np.clip(trials // TUNING_SHARE, FEWEST_TUNING, MOST_TUNING))
+    draws = min(draws, max(MOST_TUNING_CELLS // target.laws.size, 16))
 
     def tuned(proposal: Proposal, turn: int) -> Fit:
         return _tune(proposal, tail, (*seed, "tune", turn), draws if turn < TUNINGS else min(draws, RETUNING), levels)

@@ -26,38 +26,41 @@ from jaxtest.tuning import Tuning
 
 type Seed = tuple[int | str, ...]  # the user's seed, then labels
 
+TILT, DIRICHLET, RESHUFFLE = range(3)  # the kinds of component
 TINY = 1e-300  # the least Dirichlet parameter, which keeps clear of denormals
+LEAST_EVENNESS = 0.25  # of a reshuffle's Dirichlet parameters, so that a rare symbol can still go to both samples
 
 
 def _log_gamma_variates(states: Array, shape: Array) -> Array:
-    """Logs of gamma variates [bins, lanes], which stay apart from 0 at any shape.
+    """Logs of gamma variates [columns, lanes], which stay apart from 0 at any shape.
 
     Cheng's (1977) rejection method draws one of shape + 1, and a uniform's power brings it down to `shape`.
     """
-    raised, bins = shape + 1, jnp.arange(len(shape))[:, None]
+    raised = shape + 1
+    columns = jnp.arange(len(shape))[:, None]
     scale = inverse_root(2 * raised - 1)
 
     def attempt(carry: tuple[Array, Any]) -> tuple[Array, Any]:
         drawn, tries = carry
-        u, v = (bits.uniform(states, bins + (2 * tries + k) * len(shape)) for k in (1, 2))
+        u, v = (bits.uniform(states, columns + (2 * tries + k) * len(shape)) for k in (1, 2))
         logistic = log_ratio(u, 1 - u, 2 * u - 1)
         y = scale * logistic
         keep = log(4 * u * u * v) <= raised * (y - jnp.expm1(y)) + logistic
         return jnp.where(jnp.isnan(drawn) & keep, y, drawn), tries + 1
 
     drawn, _ = lax.while_loop(lambda carry: jnp.isnan(carry[0]).any(), attempt, (jnp.full_like(shape, jnp.nan), 0))
-    return log(raised) + drawn + log(bits.uniform(states, bins)) / shape
+    return log(raised) + drawn + log(bits.uniform(states, columns)) / shape
 
 
 @kernel
 def _draw(stream: Array, block: tuple[Array, ...]) -> Array:
     trials, centres, concentrations, sizes = block
-    states, is_dirichlet = bits.word(stream, trials), concentrations < jnp.inf
+    states = bits.word(stream, trials)
+    is_dirichlet = concentrations < jnp.inf
 
     def dirichlet() -> Array:
-        logs = _log_gamma_variates(
-            bits.word(states, 0), jnp.where(is_dirichlet, jnp.maximum(centres * concentrations, TINY), 1)
-        )
+        alphas = jnp.where(is_dirichlet, jnp.maximum(centres * concentrations, TINY), 1)
+        logs = _log_gamma_variates(bits.word(states, 0), alphas)
         logs = jnp.where(centres > 0, logs, -jnp.inf)
         return jnp.where(is_dirichlet, jnp.exp(logs - logs.max(axis=0)), centres)
 
@@ -65,19 +68,19 @@ def _draw(stream: Array, block: tuple[Array, ...]) -> Array:
 
 
 def draw(tuning: Tuning, seed: Seed, centres: np.ndarray, concentrations: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Dirichlet-multinomial cells [groups, bins, trials] about `centres` of that shape.
+    """Dirichlet-multinomial cells [groups, columns, trials] about `centres` of that shape.
 
     `concentrations` and `sizes` broadcast to [groups, trials]. An infinite concentration gives a multinomial.
     """
-    groups, bins, trials = centres.shape
+    groups, columns, trials = centres.shape
     flat = [np.broadcast_to(array, (groups, trials)).ravel() for array in (concentrations, sizes.astype(np.int32))]
-    arrays = (np.arange(groups * trials), centres.swapaxes(0, 1).reshape(bins, -1), *flat)
-    cells = in_blocks(functools.partial(_draw, bits.stream(*seed)), arrays, tuning.lanes(bins))
-    return np.ascontiguousarray(cells.reshape(bins, groups, trials).swapaxes(0, 1))
+    arrays = (np.arange(groups * trials), centres.swapaxes(0, 1).reshape(columns, -1), *flat)
+    cells = in_blocks(functools.partial(_draw, bits.stream(*seed)), arrays, tuning.lanes(columns))
+    return np.ascontiguousarray(cells.reshape(columns, groups, trials).swapaxes(0, 1))
 
 
 def slopes(centres: np.ndarray, laws: np.ndarray) -> np.ndarray:
-    """log(centres / laws), and 0 in the bins that cannot occur."""
+    """log(centres / laws), and 0 in the columns that cannot occur."""
     return np.log(np.where(laws > 0, centres, 1)) - np.log(np.where(laws > 0, laws, 1))
 
 
@@ -92,26 +95,30 @@ def _log_gamma(z: Array) -> Array:
 class _Dirichlets(NamedTuple):
     """Dirichlet-multinomials, ready for their log-ratios to multinomials of the laws exp(`log_laws`)."""
 
-    starts: Any  # [components, groups × (bins + 1)]: each bin's parameter, then each group's total
-    constants: Any  # [components]
-    log_laws: Any  # [groups, bins]
+    starts: np.ndarray  # [components, groups × (columns + 1)]: each column's parameter, then each group's total
+    constants: np.ndarray  # [components]
+    log_laws: np.ndarray  # [groups, columns]
 
     @classmethod
     def of(cls, alphas: np.ndarray, laws: np.ndarray) -> _Dirichlets:
-        bins, totals = np.maximum(alphas, TINY).reshape(len(alphas), -1), alphas.sum(axis=-1)
-        constants = gammaln(totals).sum(axis=1) - gammaln(bins).sum(axis=1)
-        return cls(np.hstack([bins, totals]), constants, slopes(laws, np.sign(laws)))
+        columns = np.maximum(alphas, TINY).reshape(len(alphas), -1)
+        totals = alphas.sum(axis=-1)
+        constants = gammaln(totals).sum(axis=1) - gammaln(columns).sum(axis=1)
+        return cls(np.hstack([columns, totals]), constants, slopes(laws, np.sign(laws)))
 
     def log_ratios(self, cells: Array) -> Array:
         """[components, lanes]"""
-        bins = cells.reshape(-1, cells.shape[-1])
-        counts, signs = jnp.concatenate([bins, cells.sum(axis=1)]), np.repeat([1.0, -1.0], [len(bins), len(cells)])
+        columns = cells.reshape(-1, cells.shape[-1])
+        counts = jnp.concatenate([columns, cells.sum(axis=1)])
+        signs = np.repeat([1.0, -1.0], [len(columns), len(cells)])
         rising = lax.map(lambda starts: signs @ _log_gamma(starts[:, None] + counts), self.starts)
-        return rising + self.constants[:, None] - self.log_laws.ravel() @ bins
+        return rising + self.constants[:, None] - self.log_laws.ravel() @ columns
 
 
 class _Densities(NamedTuple):
-    slopes: Any
+    """What gives each kind of component's log-ratio to the base law."""
+
+    slopes: np.ndarray
     dirichlets: _Dirichlets
     reshuffles: _Dirichlets
 
@@ -129,6 +136,7 @@ def _mix(densities: _Densities, shares: Array, block: tuple[Array, ...]) -> tupl
 
 @kernel
 def _parts(densities: _Densities, shares: Array, block: tuple[Array, ...]) -> tuple[Array, Array]:
+    """See `Proposal.parts`."""
     log_mixture, ratios, mixture = _mix(densities, shares, block)
     return log_mixture, (ratios / mixture).astype(jnp.float32)
 
@@ -137,22 +145,27 @@ def _parts(densities: _Densities, shares: Array, block: tuple[Array, ...]) -> tu
 def _density(
     densities: _Densities, shares: Array, rays: Array, by_chance: Array, block: tuple[Array, ...]
 ) -> tuple[Array, Array]:
+    """See `Proposal.density`."""
     log_mixture, ratios, mixture = _mix(densities, shares, block[1:])
-    source = block[0]
-    own = jnp.where(rays[source], (rays * shares) @ ratios, shares[source] * ratios[source, jnp.arange(len(source))])
-    return log_mixture, log_mixture + log(jnp.maximum(1 - by_chance[source] * own / mixture, 1e-15))
+    component = block[0]
+    own = jnp.where(
+        rays[component], (rays * shares) @ ratios, shares[component] * ratios[component, jnp.arange(len(component))]
+    )
+    return log_mixture, log_mixture + log(jnp.maximum(1 - by_chance[component] * own / mixture, 1e-15))
 
 
 class Proposal:
     """A mixture for one target. Its components are the tilts, the dirichlets and the reshuffles, in that order.
 
     Args:
-        tilts: laws [components, groups, bins]. The first is the base law, whose share bounds every weight.
-        dirichlets: Dirichlet parameters [components, groups, bins].
+        tilts: laws [components, groups, columns]. The first is the base law, whose share bounds every weight.
+        dirichlets: Dirichlet parameters [components, groups, columns].
         widths: how many times the variance of each reshuffle exceeds the true one, less 1.
         rays: how many tilts after the first count as one, since they lie in a row and were not found one by one.
 
     Attributes:
+        kinds: of each component.
+        shares: each component's part of the draws.
         added: which components are tilts that an audit added.
         by_chance: which are tilts that were found by chance, and that no audit has come upon since.
     """
@@ -163,21 +176,24 @@ class Proposal:
         self.target = target
         self.tilts = tilts
         self._fixed = dirichlets, widths, rays
-        self.kinds = np.repeat([0, 1, 2], [len(tilts), len(dirichlets), len(widths) if target.exchangeable else 0])
+        reshuffle_count = len(widths) if target.exchangeable else 0
+        self.kinds = np.repeat([TILT, DIRICHLET, RESHUFFLE], [len(tilts), len(dirichlets), reshuffle_count])
         self.shares = np.full(len(self.kinds), 1 / len(self.kinds))
         self._rays = np.isin(np.arange(len(self.kinds)), range(1, rays + 1))
         self.added = np.zeros(len(self.kinds), bool)
         self.by_chance = np.isin(np.arange(len(self.kinds)), range(1, len(tilts)))
         totals = dirichlets.sum(axis=-1)
         # A reshuffle starts from a draw of the base law.
-        first = [0] * np.count_nonzero(self.kinds == 2)
+        first = [0] * reshuffle_count
         self._centres = np.moveaxis(np.concatenate([tilts, dirichlets / totals[..., None], tilts[first]]), 0, -1).copy()
         self._concentrations = np.full((len(target.sizes), len(self.kinds)), np.inf)
-        self._concentrations[:, self.kinds == 1] = totals.T
+        self._concentrations[:, self.kinds == DIRICHLET] = totals.T
         pair = target.exchangeable or [0, 0]
-        law, sizes = target.laws[pair[0]], target.sizes[pair]
-        self._last, self._chances = np.argmax(law), sizes / sizes.sum()
-        self._evenness = np.maximum(sizes.sum() * law / widths[:, None], 0.25)
+        law = target.laws[pair[0]]
+        sizes = target.sizes[pair]
+        self._last = np.argmax(law)
+        self._chances = sizes / sizes.sum()
+        self._evenness = np.maximum(sizes.sum() * law / widths[:, None], LEAST_EVENNESS)
         reshuffles = self._evenness[..., None] * self._chances
         self._densities = _Densities(
             slopes(tilts, target.laws),
@@ -196,23 +212,21 @@ class Proposal:
         return proposal
 
     def sample(self, seed: Seed, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Cells [groups, bins, trials], the log of the target over the base law at each, and its component.
+        """Cells [groups, columns, trials], the log of the target over the base law at each, and its component.
 
         Components take turns in proportion to their shares, from a random offset. That is unbiased, has no
         more variance than choosing at random, and keeps the costly components together in few blocks.
         """
         offset = float(bits.stream(*seed, "offset")) / 2**64
         components = np.searchsorted(np.cumsum(self.shares)[:-1], (np.arange(trials) + offset) / trials)
-        centres, concentrations = (
-            np.take(array, components, axis=-1) for array in (self._centres, self._concentrations)
-        )
+        centres = np.take(self._centres, components, axis=-1)
+        concentrations = np.take(self._concentrations, components, axis=-1)
         cells = draw(self.target.tuning, seed, centres, concentrations, self.target.sizes[:, None])
         log_excess = self.target.log_excess(cells)
-        first = np.count_nonzero(self.kinds[components] < 2)
+        first = np.count_nonzero(self.kinds[components] != RESHUFFLE)
         if first < trials:
-            possible = self._reshuffle(
-                (*seed, "reshuffle"), cells[..., first:], components[first:] - np.argmax(self.kinds)
-            )
+            reshuffles = components[first:] - np.argmax(self.kinds)
+            possible = self._reshuffle((*seed, "reshuffle"), cells[..., first:], reshuffles)
             log_excess[first:][~possible] = -np.inf
         return cells, log_excess, components
 
@@ -235,11 +249,10 @@ class Proposal:
         """What `_mix` takes. A reshuffle draws all symbols but one, where the base law conditions on n."""
         if not self.target.exchangeable:
             return (cells,)
-        shared, (size, other) = (
-            cells[self.target.exchangeable].swapaxes(0, 1),
-            self.target.sizes[self.target.exchangeable],
-        )
-        last, chance = shared[self._last].astype(np.int64), self._chances[0]
+        shared = cells[self.target.exchangeable].swapaxes(0, 1)
+        size, other = self.target.sizes[self.target.exchangeable]
+        last = shared[self._last].astype(np.int64)
+        chance = self._chances[0]
         correction = log_binomial(size, size + other, chance) - log_binomial(last[0], last.sum(axis=0), chance)
         shared[self._last] = 0
         return cells, shared, correction

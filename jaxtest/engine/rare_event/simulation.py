@@ -18,7 +18,7 @@ from jaxtest.engine.rare_event.proposals import Seed, draw
 from jaxtest.engine.rare_event.search import Tail
 from jaxtest.engine.rare_event.targets import Target
 from jaxtest.engine.ties import Inputs, Ties
-from jaxtest.engine.weighted import Bins, Grid, Running, Summary, Tally, merge, moments
+from jaxtest.engine.weighted import Binning, Bins, Running, Summary, Tally, merge, moments
 from jaxtest.estimates import Estimate
 from jaxtest.results import Moments
 
@@ -69,7 +69,8 @@ class Weighted:
         first, second = self.bins.tally.probabilities()
         # A draw's influence is the share of the other hypothesis's draws that it is rightly ordered with.
         influence = np.stack([1 - np.cumsum(second) + second / 2, np.cumsum(first) - first / 2]) - auc
-        log_weights, log_squares = self.bins.tally.log_mass[:2], self.bins.tally.log_mass[2:4]
+        log_weights = self.bins.tally.log_mass[:2]
+        log_squares = self.bins.tally.log_mass[2:4]
         log_sums = np.logaddexp.reduce(log_weights, axis=1)
         variance = (np.exp(log_squares - 2 * log_sums[:, None]) * influence**2).sum()
         heaviest = np.exp(-log_sums.min()) / pilot.BASE_SHARE
@@ -103,7 +104,7 @@ class Simulation:
         deep = [_deep(fit, (seed, "witnesses", index)) for index, fit in enumerate(self.fits)]
         self.ties = Ties.witnessed(statistic, job.thresholds, [*typical, *deep])
         heights = [fit.tail.sign * fit.heights for fit in self.fits]
-        self.grid = Grid.fit([values for values, _ in typical], heights, self.ties.cuts, BINS)
+        self.binning = Binning.fit([values for values, _ in typical], heights, self.ties.cuts, BINS)
 
     def _thresholds_at(self, levels: tuple[float, ...], null: Target) -> np.ndarray:
         """Roughly where the false alarm is at each level, by a pilot of its own."""
@@ -114,7 +115,7 @@ class Simulation:
     def distributions(self, stage: int, confidence: float) -> list[Weighted]:
         """Does the run. Its tally has a row for each kind of weight and each target, the targets running fastest."""
         count = len(self.fits)
-        empty = Tally.empty(KINDS * count, self.grid.size), Summary.empty(count)
+        empty = Tally.empty(KINDS * count, self.binning.size), Summary.empty(count)
         stages = len(self.job.statistics)
         span = (stage + PILOT_SHARE) / stages, (stage + 1) / stages
         tally, summary = self.job.fold(f"weights{stage}", -(-self.trials // self.unit), self._work, merge, empty, span)
@@ -146,8 +147,8 @@ class Simulation:
         log_tails = fit.log_tails_at(fit.tail.sign * values) + np.log(self.trials)
         padding = 0, self.unit - trials
         kinds = np.pad(kinds_of(log_weights, log_without, log_tails), ((0, 0), padding), constant_values=-np.inf)
-        grid = dataclasses.replace(self.grid, middles=self.grid.middles[[index]])
-        return _tally(np.pad(values, padding), kinds, grid)
+        binning = dataclasses.replace(self.binning, middles=self.binning.middles[[index]])
+        return _tally(np.pad(values, padding), kinds, binning)
 
 
 def _inputs(target: Target, cells: np.ndarray) -> Inputs:
@@ -174,5 +175,5 @@ def _deep(fit: pilot.Fit, seed: Seed) -> tuple[np.ndarray, Inputs]:
 
 
 @kernel
-def _tally(values: Array, log_weights: Array, grid: Grid) -> tuple[Tally, Summary]:
-    return Running.start(grid, KINDS, len(values)).add(grid, values, list(log_weights)).finish(grid)
+def _tally(values: Array, log_weights: Array, binning: Binning) -> tuple[Tally, Summary]:
+    return Running.start(binning, KINDS, len(values)).add(binning, values, list(log_weights)).finish(binning)

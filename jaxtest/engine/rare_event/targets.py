@@ -1,6 +1,6 @@
 """The laws that `RareEvent` samples for, in the one form that its proposals understand.
 
-A trial is an array of `cells` [groups, bins]. Its base law makes each group an independent multinomial, and
+A trial is an array of `cells` [groups, columns]. Its base law makes each group an independent multinomial, and
 the law wanted is the base law times exp(`log_excess`), which is at most 1, up to a constant.
 """
 
@@ -26,9 +26,9 @@ class Target:
     """A statistic and the law of the samples that it names."""
 
     bound: Bound
-    laws: np.ndarray  # [groups, bins]
+    laws: np.ndarray  # [groups, columns]
     sizes: np.ndarray  # [groups]
-    opposed: np.ndarray  # [groups, bins]: the law of the other class, which each group would be mistaken for
+    opposed: np.ndarray  # [groups, columns]: the law of the other class, which each group would be mistaken for
     exchangeable: list[int]  # two groups that have the same law, or none
 
     @property
@@ -56,7 +56,7 @@ class Target:
 
 
 class Hypothesis(Target):
-    """Multinomial samples: a group is a sample, and a bin is a symbol.
+    """Multinomial samples: a group is a sample, and a column is a symbol.
 
     `classes` are the laws that the hypotheses give the test sample. A sample is opposed by the one furthest from it.
     """
@@ -76,7 +76,7 @@ class Hypothesis(Target):
 class Shuffle(Target):
     """The pooled counts of `x` and `train0`, dealt out again at random: a multivariate hypergeometric law.
 
-    That is a binomial for each symbol, given that they sum to n. So a group is a symbol and its two bins are
+    That is a binomial for each symbol, given that they sum to n. So a group is a symbol and its two columns are
     the samples, but the commonest symbol has no group: it takes what is left, and its binomial is the excess.
     """
 
@@ -107,7 +107,8 @@ def targets_of(model: Model, statistic: Bound) -> list[Target]:
     first, *others = (model.draws[name] for name in model.draws_of(statistic.samples))
     if isinstance(first, Hypergeometric) and not others:
         return [Shuffle(statistic, first)]
-    sources, tests = model.multinomials(statistic.samples), model.multinomials(["x"])
+    sources = model.multinomials(statistic.samples)
+    tests = model.multinomials(["x"])
     if sources is None or tests is None:
         raise ValueError("RareEvent has proposals only for multinomial samples and permutation tests. Use MonteCarlo")
     classes = np.stack([each["x"].law for each in tests])

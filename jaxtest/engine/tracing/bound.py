@@ -123,7 +123,7 @@ class Bound:
                 for name, part in zip(program.inputs, parts, strict=True)
             ]
             (value,) = lanes.run(program.jaxpr, self.constants + inputs, parts[0].shape[-1], self.tuning.on_cpu)
-            return lanes.spread(value, (), parts[0].shape[-1]).astype(jnp.float64)
+            return lanes.broadcast(value, (), parts[0].shape[-1]).astype(jnp.float64)
 
         tile = lanes.tile_size(program.jaxpr, SCRATCH_BLOCKS * self.tuning.block, self.tuning.on_cpu)
         if trials <= tile:

@@ -30,14 +30,15 @@ class Varying(NamedTuple):
     array: Any
 
 
-def spread(value: Any, shape: tuple[int, ...], lanes: int) -> Array:
+def broadcast(value: Any, shape: tuple[int, ...], lanes: int) -> Array:
     """`value` as an array [*shape, lanes]."""
     return jnp.broadcast_to(value.array if isinstance(value, Varying) else jnp.expand_dims(value, -1), (*shape, lanes))
 
 
 def _is_lookup(equation: JaxprEqn) -> bool:
     """Whether it is `vector[indices]`."""
-    params, layout = equation.params, jax.lax.GatherDimensionNumbers((), (0,), (0,))
+    params = equation.params
+    layout = jax.lax.GatherDimensionNumbers((), (0,), (0,))
     if equation.primitive.name != "gather" or params["indices_are_sorted"] or params["unique_indices"]:
         return False
     return params["dimension_numbers"] == layout and len(params["slice_sizes"]) == 1
@@ -46,7 +47,9 @@ def _is_lookup(equation: JaxprEqn) -> bool:
 def _apply(lanes: int, on_cpu: bool, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
     if on_cpu and equation.primitive.name == "dot_general" and equation.params["precision"] == HIGHEST:
         equation = equation.replace(params=equation.params | {"precision": None})  # as in `fusion.product`
-    name, params, bind = equation.primitive.name, equation.params, functools.partial(traces.bind, equation)
+    name = equation.primitive.name
+    params = equation.params
+    bind = functools.partial(traces.bind, equation)
     axes = [value.array.ndim - 1 if isinstance(value, Varying) else None for value in inputs]
     arrays = [value.array if isinstance(value, Varying) else value for value in inputs]
     if all(axis is None for axis in axes):
@@ -54,7 +57,7 @@ def _apply(lanes: int, on_cpu: bool, equation: JaxprEqn, inputs: list[Any]) -> l
     result: Any = equation.outvars[0].aval if equation.outvars else None
     tuned = on_cpu and getattr(result, "dtype", None) == np.float64
     if name in traces.ELEMENTWISE:
-        outputs = bind(*(spread(value, result.shape, lanes) for value in inputs))
+        outputs = bind(*(broadcast(value, result.shape, lanes) for value in inputs))
     elif tuned and name in VECTORISED:
         outputs = [VECTORISED[name](*arrays)]
     elif tuned and name == "reduce_sum" and params["axes"] == (arrays[0].ndim - 2,) and arrays[0].size:

@@ -73,7 +73,8 @@ def _run(
         return replaced[id(value)][1]
 
     def apply(equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
-        name, varying = equation.primitive.name, [value for value in inputs if isinstance(value, _Term | _Other)]
+        name = equation.primitive.name
+        varying = [value for value in inputs if isinstance(value, _Term | _Other)]
         if not varying:
             return traces.bind(equation, *inputs)
         terms = [value for value in varying if isinstance(value, _Term)]
@@ -150,7 +151,8 @@ def _with_lookups(program: Program, most: int, lengths: tuple[int, ...]) -> tupl
         def replace(term: _Term) -> Any:
             if not built or not _is_costly(term):
                 return term.array
-            (table, window), index = next(remaining), 0
+            (table, window) = next(remaining)
+            index = 0
             for sample, least, width in zip(sorted(term.samples), *window[1:], strict=True):
                 index = index * width + lax.clamp(np.int32(0), counts[sample].astype(jnp.int32) - least, width - 1)
             return lookup(table, window.start + index).astype(term.array.dtype)
@@ -174,7 +176,8 @@ def _tables(program: Program, given: Any, laws: Any, work: int, tails: bool) -> 
     sizes = given[1]
     least, greatest = np.stack([tables.plausible(*sample) for sample in zip(laws, sizes, strict=True)], axis=1)
     if tails:
-        least, greatest = 0 * least, np.where(np.array(laws) > 0, np.array(sizes, float)[:, None], 0)
+        least = 0 * least
+        greatest = np.where(np.array(laws) > 0, np.array(sizes, float)[:, None], 0)
     widths = greatest - least + 1
     for most in 2, 1:
         groups = list(map(list, _groups(program, most)))
@@ -186,7 +189,8 @@ def _tables(program: Program, given: Any, laws: Any, work: int, tails: bool) -> 
     built = []
     for which, (group, each) in enumerate(zip(groups, entries, strict=True)):
         start, *rows = (array.astype(np.int32) for array in (np.cumsum(each) - each, least[group], widths[group]))
-        window, table = _Window(start, *map(list, rows)), alias.allocate(each.sum()).view(np.float64)
+        window = _Window(start, *map(list, rows))
+        table = alias.allocate(each.sum()).view(np.float64)
         symbols = np.repeat(np.arange(len(each), dtype=np.int32), each.astype(int))
         chunks = np.pad(symbols, (0, -len(symbols) % CHUNK), mode="edge").reshape(-1, CHUNK)
         parts = [_entries(program, most, which, given, window, chunk, k * CHUNK) for k, chunk in enumerate(chunks)]

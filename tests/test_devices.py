@@ -60,6 +60,7 @@ def test_samplers_lower_for_cuda(as_if_on_a_gpu, kind):
     assert lower_for_cuda(blocks.draw_counts, sampler, np.uint64(1), 0, shape=(2, 64)).shape == (2, len(p), 64)
 
 
+@pytest.mark.slow
 def test_statistics_lower_for_cuda(as_if_on_a_gpu):
     for bound in prepare(jt.Problem(P0, P1, 9, 9).model, RULES).values():
         counts = dict.fromkeys(bound.samples, np.ones((1, 5, 1024), np.int32))
@@ -162,6 +163,7 @@ print(len(used), hashlib.sha256(b"".join(array.tobytes() for array in result.to_
 """
 
 
+@pytest.mark.slow
 def test_every_device_works_and_changes_nothing():
     def run(count):
         environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(count)}

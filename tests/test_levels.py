@@ -35,6 +35,7 @@ def coverage(n, methods):
     return ((low <= truths) & (truths <= high)).mean(axis=0), np.median(high - low, axis=0) / truths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [25, 250])
 def test_monte_carlo_covers_over_200_seeds(n):
     held, widths = coverage(n, [jt.MonteCarlo(50_000, seed) for seed in range(200)])

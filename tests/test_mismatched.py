@@ -219,6 +219,7 @@ def test_a_second_derivative_is_refused_rather_than_wrong():
         jax.eval_shape(jax.hessian(lambda q: fit_mismatched(q, ZEROS, POWERS[:2]).value), ZEROS)
 
 
+@pytest.mark.slow
 def test_float32_is_right_at_a_billion_samples_under_jit_vmap_and_grad():
     p0 = np.array([3, 1, 4, 1, 5, 9, 2, 7], np.float32) / 32
     collinear = np.float32([POWERS[0], POWERS[0] + 2.0**-18 * np.array([1, -1, 2, 0, -2, 1, 0, 1]), POWERS[2]])
@@ -239,6 +240,7 @@ def test_float32_is_right_at_a_billion_samples_under_jit_vmap_and_grad():
             np.testing.assert_allclose(slope, f @ p0 - f, atol=1e-3 * np.ptp(f))
 
 
+@pytest.mark.slow
 def test_eager_vmap_takes_numpy_counts_and_marks_impossible_ones():
     x = np.array([[7, 2, 1], [-1, -1, -1], [0, 0, 0]])
     values = jax.vmap(lambda x: stats.mismatched(x, [0.2, 0.3, 0.5], features=[1, 0, 0]))(x)
@@ -282,6 +284,7 @@ def test_data_in_a_corner_of_a_long_alphabet_give_the_right_value_or_none():
     assert np.isnan(np.asarray(blurred.value)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("optimizer", "reaches_faces"),
     [(optax.lbfgs(), True), pytest.param(optax.adam(0.05), False, marks=pytest.mark.slow)],

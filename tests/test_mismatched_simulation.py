@@ -17,6 +17,7 @@ def simulate(problem, basis, trials, thresholds=None, optimizer=None):
     return jt.evaluate(problem, {"fit": statistic}, jt.MonteCarlo(trials), thresholds=thresholds)["fit"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [10**4, 10**9])
 def test_twice_n_times_the_statistic_is_chi_squared_with_the_rank_as_degrees(n):
     p0, levels, trials = laws.zipf(12, 1), np.array([0.9, 0.5, 0.05, 0.01]), 100_000
@@ -35,6 +36,7 @@ def test_ten_million_fits_all_converge(size, n, d):
     assert 2 * n * result.moments[0].mean == pytest.approx(d, rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_fit_that_does_not_converge_stops_the_run():
     problem = jt.Problem([0.5, 0.3, 0.2], [0.2, 0.3, 0.5], 20)
     with pytest.raises(ValueError, match=r"'fit' is NaN at x=\[.*does not converge"):
@@ -46,6 +48,7 @@ def worst_share(p0, alternatives, basis):
     return np.min(values / rel_entr(alternatives, p0).sum(axis=-1), axis=-1)
 
 
+@pytest.mark.slow
 def test_a_learned_feature_is_as_good_as_the_best_on_a_fine_grid():
     # On three symbols one feature is an angle, so every basis can be tried.
     p0, alternatives = np.array([0.5, 0.3, 0.2]), np.array([[0.2, 0.6, 0.2], [0.45, 0.25, 0.3], [0.9, 0, 0.1]])

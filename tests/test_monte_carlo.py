@@ -126,6 +126,7 @@ def test_tiny_values_of_a_probability_are_not_ties_at_zero():
     )
 
 
+@pytest.mark.slow
 def test_chi_squared_thresholds_keep_their_level_at_a_billion_samples():
     def by_hand(x, p0):
         return jax.scipy.special.xlogy(x / x.sum(), x / x.sum() / p0).sum()
@@ -155,6 +156,7 @@ TRANSFORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [50_000, 3_000_000])
 @pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
 def test_chosen_thresholds_resolve_every_level_and_both_tails(transform, count):
@@ -284,7 +286,11 @@ def test_new_laws_sizes_and_partials_compile_nothing(compiled):
     assert compiled == []
 
 
-@pytest.mark.parametrize("name", ["hoeffding", "likelihood_ratio", "gutman", "plugin_ratio", "squared_distance"])
+@pytest.mark.parametrize(
+    "name",
+    ["hoeffding", "gutman"]
+    + [pytest.param(name, marks=pytest.mark.slow) for name in ("likelihood_ratio", "plugin_ratio", "squared_distance")],
+)
 def test_the_short_form_gives_the_same_trials(name):
     statistic, problem = getattr(jt.stats, name), jt.Problem(jt.laws.zipf(2000), jt.laws.zipf(2000, 0.8), 20, 30)
     whole = functools.wraps(statistic)(lambda *args: statistic(*args))

@@ -170,7 +170,9 @@ def test_a_batch_of_fishers_tests():
 
 @pytest.mark.filterwarnings("ignore::jaxtest.engine.rare_event.RareEventWarning")
 @pytest.mark.parametrize(
-    ("method", "rows"), [(jt.Exact(), 30), (jt.MonteCarlo(2000), 12), (jt.RareEvent(2000), 3)], ids=str
+    ("method", "rows"),
+    [(jt.Exact(), 30), (jt.MonteCarlo(2000), 12), pytest.param(jt.RareEvent(2000), 3, marks=pytest.mark.slow)],
+    ids=str,
 )
 @pytest.mark.parametrize("kind", ["fit", "permutation", "one training sample", "both redrawn"])
 def test_each_row_of_a_batch_is_what_it_is_alone(method, rows, kind):

@@ -235,6 +235,7 @@ def test_vmap_over_keys_equals_a_loop(n):
     np.testing.assert_array_equal(jax.lax.map(sample, keys[0]), expected[0])
 
 
+@pytest.mark.slow
 def test_laws_and_sizes_broadcast_and_vmap():
     p, n = jnp.array([[1.0, 0.0], [0.0, 1.0], [0.5, 0.5]]), jnp.array([5, 6, 7])
     for counts in (
@@ -254,6 +255,7 @@ def test_traced_sizes_compile_once_and_bad_ones_give_no_counts():
         assert sample(jnp.array(p), n).tolist() == [-1, -1]
 
 
+@pytest.mark.slow
 def test_a_float64_law_keeps_its_precision_beside_a_traced_size():
     p = np.array([0.5 + 2.9e-8, 0.5 - 2.9e-8])  # the first rounds to 0.5 in float32
     sample = jax.jit(lambda n: jt.sample_counts(KEY, p, n, 2_000_000))

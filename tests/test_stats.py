@@ -135,6 +135,7 @@ def test_values_do_not_cancel(statistic, formula, wide):
         np.testing.assert_allclose(found, expected, rtol=0, atol=(1e-10 if wide else 2e-5) * np.abs(expected).max())
 
 
+@pytest.mark.slow
 @every_statistic
 def test_eager_and_vmap_agree_and_gradients_are_finite_at_zero_counts(statistic, formula):
     given = arguments(formula, 8, P1, (6,))
@@ -236,6 +237,7 @@ def test_fisher_on_large_tables(table):
     assert fisher_p_value(table[0], np.sum(table, axis=0)) == pytest.approx(expected, rel=1e-6, abs=0)
 
 
+@pytest.mark.slow
 def test_fisher_on_wider_tables_against_whole_numbers():
     pooled = (4, 0, 6, 10)
     tables = tables_with(pooled, 6)

@@ -78,9 +78,11 @@ def in_order[T](units: range, work: Callable[[int], T]) -> Generator[T]:
     """work(unit) for each unit, on all cores or devices, with only a few finished ones waiting at a time."""
     places = local_devices()
     threads = min(devices.threads(), len(units))
+    if len(units) == 1 or (len(places) == 1 and jax.default_device.value is None):
+        places = [None]  # naming the device that would be used anyway compiles every kernel a second time
 
     def placed(unit: int) -> T:
-        with devices.settings(places[unit % len(places)] if len(units) > 1 else None):
+        with devices.settings(places[unit % len(places)]):
             return work(unit)
 
     if threads <= 1:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtest.checks import MAX_SAMPLES, as_count, as_numbers, as_probability
+from jaxtest.checks import MAX_SAMPLES, Values, as_count, as_numbers, as_probability
 from jaxtest.engine import Method, Statistic, evaluate, prepare
 from jaxtest.engine.exact import Exact
 from jaxtest.engine.monte_carlo import MonteCarlo
@@ -22,6 +22,10 @@ from jaxtest.results import Estimate, Result
 
 QUICK_TYPES = 10**6  # the default method is exact up to here
 PATIENCE = 10  # sizes in a row that must agree before a scan ends
+FINEST_STEP = 200  # a simulation cannot tell apart sizes that differ by less than one part in this many
+LONGEST_SCAN = 500  # steps, after which a scan that has found nothing speeds up
+FEWEST_TRIALS, HITS = 200_000, 2000  # the default method simulates at least so many, and enough for so many errors
+RAREST_SIMULATED = 1e-3  # under this it uses RareEvent
 
 
 class SampleSize(NamedTuple):
@@ -75,7 +79,9 @@ def _automatic(problem: Problem, statistic: Statistic, rarest: float) -> Method:
     with contextlib.suppress(ValueError):
         Exact(QUICK_TYPES).check(problem.model, prepare(problem.model, {"statistic": statistic}))
         return Exact()
-    return MonteCarlo(max(200_000, math.ceil(2000 / rarest))) if rarest >= 1e-3 else RareEvent(200_000)
+    if rarest < RAREST_SIMULATED:
+        return RareEvent(FEWEST_TRIALS)
+    return MonteCarlo(max(FEWEST_TRIALS, math.ceil(HITS / rarest)))
 
 
 def _aimed(method: Method, level: float) -> Method:
@@ -109,8 +115,7 @@ def _first_bracket(probe: Callable[[int], _Probe], goal: float, max_n: int) -> t
 
 def _scan(probe: Callable[[int], _Probe], goal: float, n: int, max_n: int) -> SampleSize:
     """The smallest size that works, near `n`, where the randomised rule starts to."""
-    # A simulation cannot tell neighbouring large sizes apart.
-    step = 1 if probe(n).rule.miss.log_low == probe(n).rule.miss.log_high else max(1, n // 200)
+    step = 1 if probe(n).rule.miss.log_low == probe(n).rule.miss.log_high else max(1, n // FINEST_STEP)
     lowest = n
     while (n := n - step) >= max(1, lowest - PATIENCE * step):
         if probe(n).log_floor <= goal:
@@ -120,7 +125,7 @@ def _scan(probe: Callable[[int], _Probe], goal: float, n: int, max_n: int) -> Sa
     while n <= max_n and len(run) < PATIENCE and (first is None or n < first.n + 10 * PATIENCE * step):
         run = [*run, n] if probe(n).log_miss <= goal else []
         first = first or (probe(n).rule if run else None)
-        n += step if first or n < lowest + 500 * step else (n - lowest) // 10
+        n += step if first or n < lowest + LONGEST_SCAN * step else (n - lowest) // 10
     if first is None:
         raise ValueError(f"no n up to {max_n:,} meets the targets, though a randomised rule does at n={lowest:,}")
     return first._replace(steady_n=run[0] if len(run) == PATIENCE else None)
@@ -128,14 +133,14 @@ def _scan(probe: Callable[[int], _Probe], goal: float, n: int, max_n: int) -> Sa
 
 def sample_size(
     statistic: Statistic,
-    p0: Any,
-    p1: Any,
+    p0: Values,
+    p1: Values,
     *,
     false_alarm: float,
     miss: float,
     n_train: Any = 0,
     ratio: Any = None,
-    train_laws: Any = None,
+    train_laws: Values | None = None,
     method: Method | None = None,
     max_n: int = MAX_SAMPLES,
 ) -> SampleSize:
@@ -200,7 +205,8 @@ def sample_size(
             return _Probe(SampleSize(n, problem.n_train, math.nan, nothing, nothing, None), 0.0, 0.0)
 
     prepare(problem_at(1).model, {"statistic": statistic})
-    goal, final = math.log(miss) + 1e-14, functools.partial(probe, method)
+    goal = math.log(miss) + 1e-14  # so that a miss which equals its target on paper meets it
+    final = functools.partial(probe, method)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RareEventWarning)  # such an interval is wide, and so meets no target
         # Exact would exhaust its budget on the way to finding that no n will do.

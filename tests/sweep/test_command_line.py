@@ -20,6 +20,7 @@ def test_help_imports_nothing_heavy():
     assert all(name in done.stdout for name in ("init", "run", "submit", "status", "report"))
 
 
+@pytest.mark.slow
 def test_init_writes_a_sweep_that_runs(here):
     here.call("init", "new/first.toml")
     output = here.call("run", "new/first.toml")
@@ -52,6 +53,7 @@ def test_bad_arguments(here, arguments, message):
     assert message in here.call(*arguments.split(), status=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "bound"), [("", "about"), ("\nwidth = 1e-5", "at most about")])
 def test_a_dry_run_counts_and_estimates_but_writes_nothing(here, width, bound):
     here.edit("2000", "1e11" + width, "[10, 20]", "10", "pairs = 2", "pairs = 1")

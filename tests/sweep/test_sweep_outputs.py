@@ -57,6 +57,7 @@ def test_exact_errors_far_below_the_smallest_float(here, capsys):
     assert here.count("figures/miss_by_n_at_0.05.p??") == 2
 
 
+@pytest.mark.slow
 def test_rare_events(here):
     sweep.run(coin(200, {"name": "rare_event", "trials": 1e5, "confidence": 0.999}), here.out, figures=False)
     (row,) = here.rows()

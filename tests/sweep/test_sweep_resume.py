@@ -69,6 +69,7 @@ def test_new_levels_need_new_work_where_they_steer_the_method(here, method):
     assert commands.check(here.file, here.out)[1].manifest.identities != before
 
 
+@pytest.mark.slow
 def test_another_statistic_changes_no_earlier_number(here):
     here.run()
     rows = here.rows()
@@ -201,6 +202,7 @@ def test_a_slow_shard_does_not_leave_its_partial_summary_behind(here, monkeypatc
 ONE_LONG_CELL = ("[10, 20]", "20", "pairs = 2", "pairs = 1")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [
@@ -284,6 +286,7 @@ def subprocesses(monkeypatch):
     return started
 
 
+@pytest.mark.slow
 def test_subprocesses_give_the_same_results_and_failures(here, subprocesses, monkeypatch):
     (here.folder / "rules.py").write_text("print('noise')\ndef rule(x): return (x.sum() - 15.0) ** 0.5 + x[0]")
     here.edit("gutman = {}", 'mine = "rules.py:rule"')

@@ -25,7 +25,7 @@ RATIOS = np.array([0.25, 0.5, 1, 2, 4, 8])
 
 def rate(n: int, ratio: float) -> float:
     """The exact -(1/n) log miss of Gutman's rule at a false alarm of LEVEL."""
-    result = measure(jt.Problem(*COINS, n, round(ratio * n)), jt.stats.gutman, jt.Exact())
+    result = measure(jt.Problem(*COINS, n, round(ratio * n)), jt.stats.gutman, jt.Exact(levels=(LEVEL,)))
     return -result.at_false_alarm(LEVEL, randomized=True).miss.log_value / n
 
 

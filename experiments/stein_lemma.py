@@ -31,7 +31,7 @@ RULES = {
 def miss(n: int, statistic, enumerable: int, trials: int) -> jt.Estimate:
     problem = jt.Problem(*COINS, n, n**2)
     if n <= enumerable:
-        return measure(problem, statistic, jt.Exact()).at_false_alarm(LEVEL, randomized=True).miss
+        return measure(problem, statistic, jt.Exact(levels=(LEVEL,))).at_false_alarm(LEVEL, randomized=True).miss
     return rare_miss(problem, statistic, LEVEL, trials)
 
 

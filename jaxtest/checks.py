@@ -9,7 +9,18 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from jaxtest.labels import LAWS, SAMPLES, align, alphabet_of, labelled, labelled_like, read, rounding_of, unlabelled
+from jaxtest.labels import (
+    LAWS,
+    SAMPLES,
+    align,
+    alphabet_of,
+    labelled,
+    labelled_like,
+    read,
+    refuse_crossed_rows,
+    rounding_of,
+    unlabelled,
+)
 
 MAX_SYMBOLS = 10**6
 MAX_SAMPLES = 10**9
@@ -41,7 +52,9 @@ def as_numbers(name: str, values: Any) -> np.ndarray:
         array = np.asarray(values)
         if array.dtype.kind in "OV":  # fractions, pandas' nullable columns, bfloat16
             array = array.astype(np.float64)
-    except TypeError, ValueError:
+    except (TypeError, ValueError) as error:
+        if "inhomogeneous" in str(error):
+            raise ValueError(f"the rows of {name} must all have one length, but it is {values!r:.80}") from None
         array = np.asarray(None)
     if array.dtype.kind not in "biuf":
         hint = "; jaxtest.count_labels counts a sample of labels" if name in (*SAMPLES, "symbols") else ""
@@ -229,6 +242,7 @@ def checked[Function: Callable[..., Any]](function: Function) -> Function:
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
         operands = {name: as_operand(name, value) for name, value in given.items()}
+        refuse_crossed_rows(given, operands)
         over_symbols = align({name: value for name, value in operands.items() if _runs_over_symbols(name, value)})
         operands |= over_symbols
         check_one_alphabet(operands)

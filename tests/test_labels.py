@@ -280,3 +280,14 @@ def test_a_problem_records_the_rounding_of_its_laws(law, bits):
     problem = jt.Problem(as_law("p0", law), jt.laws.uniform(len(law)), 4)
     assert problem.rounding == problem.resized(8, 0).rounding == (2.0**-bits, 2.0**-53)
     assert problem == jt.Problem(law, problem.p1, 4)
+
+
+@pytest.mark.parametrize("wrap", [lambda frame: frame, xr.DataArray], ids=["pandas", "xarray"])
+@pytest.mark.parametrize("call", [jt.stats.variation, partial(jt.p_value, jt.stats.variation, jt.Exact())])
+def test_batches_whose_rows_are_in_different_orders_are_refused(wrap, call):
+    x = pd.DataFrame([[9, 1, 2], [1, 5, 0]], index=["north", "south"], columns=list(P0))
+    with pytest.raises(ValueError, match="row 0 is 'north' in one and 'south' in the other"):
+        call(x=wrap(x), train0=wrap(x.iloc[::-1]))
+    for same in x.iloc[:, ::-1], x.set_axis(["north, later", "south, later"]):
+        found = call(x=wrap(x), train0=wrap(same))
+        assert np.all(found.value == pytest.approx(1) if isinstance(found, jt.Estimate) else found == 0)

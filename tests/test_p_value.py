@@ -123,6 +123,7 @@ def test_any_array_like_will_do(wrap):
         ("hoeffding", {"x": [[[1, 2, 3], [0, 0, 0]]], "p0": P0}, r"^row \(0, 1\): x holds no samples"),
         ("hoeffding", {"x": [[1, 2, 3], [1, 1, 1], [10**6] * 3], "p0": P0}, "^row 2: Exact would enumerate"),
         ("gutman", {"x": [[1] * 9, [10**7] * 9], "train0": [[2] * 9, [10**7] * 9]}, "^row 1: .*the limit is budget"),
+        ("hoeffding", {"x": [[1, 2, 3], [1, 2]], "p0": P0}, "rows of x must all have one length"),
         ("gutman", {"x": [[1, 2]] * 2, "train0": [[1, 2]] * 3}, "as many rows"),
         ("hoeffding", {"x": [0, 0, 0], "p0": P0}, "x holds no samples"),
         ("hoeffding", {"x": [1, 2, 3], "p0": [5, 3, 2]}, "p0 must sum to 1"),

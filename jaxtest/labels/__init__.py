@@ -8,7 +8,7 @@ Each module imports only those before it: `containers`, `array`, `matching`, `tr
 
 from jaxtest.labels.array import Labelled, alphabet_of, labelled, labelled_like, rounding_of, unlabelled
 from jaxtest.labels.containers import Alphabet, is_missing, read_observations, refuse_numbers_as_text
-from jaxtest.labels.matching import LAWS, OVER_SYMBOLS, SAMPLES, align, read
+from jaxtest.labels.matching import LAWS, OVER_SYMBOLS, SAMPLES, align, read, refuse_crossed_rows
 from jaxtest.labels.tracing import on_alphabet
 
 __all__ = [
@@ -25,6 +25,7 @@ __all__ = [
     "on_alphabet",
     "read",
     "read_observations",
+    "refuse_crossed_rows",
     "refuse_numbers_as_text",
     "rounding_of",
     "unlabelled",

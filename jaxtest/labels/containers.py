@@ -52,6 +52,14 @@ def split(values: Any) -> tuple[Any, Alphabet | None]:
     return values, None
 
 
+def row_labels(values: Any) -> list[Hashable]:
+    """The labels of the rows of a pandas frame or a DataArray with two axes. The rest has none."""
+    if getattr(values, "ndim", None) != 2:
+        return []
+    index = values.indexes.get(values.dims[0]) if hasattr(values, "indexes") else getattr(values, "index", None)
+    return [] if index is None else index.tolist()
+
+
 def _split_indexed(data: np.ndarray, index: Any, name: Hashable) -> tuple[np.ndarray, Alphabet | None]:
     """The same for numbers called `name` whose last axis has a pandas index, or None."""
     if index is None or _is_default(index):

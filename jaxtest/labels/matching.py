@@ -1,6 +1,7 @@
 """Puts labelled inputs in one order: the rows of one argument (`read`), and several arguments (`align`)."""
 
 import contextvars
+import itertools
 from collections import Counter
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ import jax
 import numpy as np
 
 from jaxtest.labels.array import Labelled, alphabet_of, labelled, rounding_of, shown
-from jaxtest.labels.containers import Alphabet, refuse_numbers_as_text, split, split_mapping
+from jaxtest.labels.containers import Alphabet, refuse_numbers_as_text, row_labels, split, split_mapping
 
 # The names of the arguments whose last axis runs over the symbols.
 SAMPLES = ("x", "train0", "train1")
@@ -63,11 +64,29 @@ def align(given: Mapping[str, Any]) -> dict[str, Any]:
         ValueError: if the labels do not match, or the order of an input without labels is in doubt.
     """
     arrays = {name: read(name, values) for name, values in given.items()}
+    refuse_crossed_rows(given, arrays)
     trace = TRACE.get()
     supplied = [name for name, array in arrays.items() if trace and trace.supplies(array)]
     if trace is None or not supplied:
         return in_one_order(arrays)
     return arrays | trace.match({name: array for name, array in arrays.items() if name not in supplied})
+
+
+def refuse_crossed_rows(given: Mapping[str, Any], arrays: Mapping[str, Any]) -> None:
+    """Batches are paired row by row, which cannot be meant if a row's label stands elsewhere in the other.
+
+    `given` are the arguments in the user's containers, and `arrays` the same once read.
+    """
+    rows = {name: row_labels(given[name]) for name in SAMPLES if getattr(arrays.get(name), "ndim", 0) == 2}
+    for (first, own), (second, others) in itertools.combinations(rows.items(), 2):
+        shared = set(own) & set(others) if len(own) == len(others) else set()
+        for place, (label, other) in enumerate(zip(own, others, strict=False)):
+            if label != other and shared & {label, other}:
+                raise ValueError(
+                    f"{first} and {second} are paired row by row, but row {place} is {label!r} in one and {other!r} "
+                    f"in the other. Put them in one order, as with {second}.loc[{first}.index], or drop the row "
+                    "labels with reset_index(drop=True)"
+                )
 
 
 def in_one_order(arrays: dict[str, Any]) -> dict[str, Any]:

@@ -52,6 +52,7 @@ def as_if_on_a_gpu(monkeypatch):
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", REGIMES)
 def test_samplers_lower_for_cuda(as_if_on_a_gpu, kind):
     p, n = REGIMES[kind]
@@ -112,6 +113,7 @@ def test_cpu_kernels_avoid_what_xla_does_not_vectorise(rule):
     assert "xla_cpu_small_call" not in text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [RULES["mismatched"], own_products])
 def test_a_gpu_keeps_every_digit_of_float32_products(as_if_on_a_gpu, rule):
     bound = prepare(jt.Problem(P0, P1, 50).model, {"r": rule})["r"]
@@ -122,6 +124,7 @@ def test_a_gpu_keeps_every_digit_of_float32_products(as_if_on_a_gpu, rule):
     assert all("HIGHEST" in line for line in products)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", REGIMES)
 def test_no_fused_loop_holds_both_spellings_of_a_slice(kind):
     # XLA's code generator confuses "dynamic_slice.7" with "dynamic-slice.7", if each has several users.
@@ -135,6 +138,7 @@ def test_no_fused_loop_holds_both_spellings_of_a_slice(kind):
         assert len({name for (name, _), count in uses.items() if count > 1}) < 2
 
 
+@pytest.mark.slow
 def test_the_accelerator_path_agrees_with_the_cpu_path(request):
     def run():
         return jt.evaluate(

@@ -119,6 +119,7 @@ def log_binomial_tail(k, n, p):
     return float(mpmath.log(term)) + np.log1p(np.cumprod(ratios).sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "k"), [(5000, 3500), (16000, 9000), (10**5, 26000), (3 * 10**6, 790_000)])
 def test_logs_are_right_far_below_the_range_of_floats(n, k):
     result = run(jt.Problem([0.75, 0.25], [0.125, 0.875], n), second, [k])
@@ -128,6 +129,7 @@ def test_logs_are_right_far_below_the_range_of_floats(n, k):
     assert result.moments[1] == pytest.approx((n * 7 / 8, n * 7 / 64, 0, 0), rel=1e-9)
 
 
+@pytest.mark.slow
 def test_bins_resolve_the_null_of_a_long_sample():
     n = 3 * 10**6
     point = run(jt.Problem([0.75, 0.25], [0.125, 0.875], n), jt.stats.hoeffding).at_false_alarm(0.01)
@@ -152,6 +154,7 @@ def test_bins_give_exact_errors_and_bracket_the_auc(request, rare, asked):
     np.testing.assert_allclose(coarse.moments, whole.moments, rtol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("p0", "p1", "sizes"),
     [
@@ -174,6 +177,7 @@ def test_multiplied_probabilities_agree_with_added_logs(monkeypatch, p0, p1, siz
     np.testing.assert_allclose(walked.moments, whole.moments, atol=1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistic", [second, lambda x: jnp.where(x[1] > 1400, 1400 + x[1] * 1e-6, x[1])])
 def test_few_values_among_many_types_are_all_kept(statistic):
     n = 2100  # 2.2 million types. The second statistic crowds some of its values into one bin.
@@ -235,6 +239,7 @@ def test_the_walk_visits_each_type_once_in_the_order_of_ranks(x64, law, n):
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-12), following, types.positions(ranks + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_no_rule_beats_the_likelihood_ratio(seed):
     p0, p1 = (jt.laws.dirichlet(3, 0.7, (seed, law)) for law in (0, 1))
@@ -269,6 +274,7 @@ def test_new_laws_and_sizes_compile_nothing(compiled, statistic):
     assert compiled == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [10, 10**5])
 def test_the_kernel_lowers_for_cuda(n):
     model = jt.Problem(P0, P1, n, 5).model

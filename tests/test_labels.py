@@ -125,6 +125,7 @@ def test_what_cannot_be_matched_is_refused(call, message):
         call()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "door",
     [

@@ -85,6 +85,7 @@ def test_a_training_sample_that_is_too_short_is_named_as_the_cause(method):
         run(jt.Problem(P0, P1, 5, (4, 1)), jt.stats.squared_distance, method)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method", [jt.MonteCarlo(10**6, 5), jt.Exact(), jt.RareEvent(70_000, 2**70)], ids=lambda each: type(each).__name__
 )

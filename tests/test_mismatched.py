@@ -60,6 +60,7 @@ def precise(weights, p0, basis, start):
         return float((r.T * target)[0] - mpmath.log(sum(tilted(r)))), np.array(r.tolist(), float).ravel()
 
 
+@pytest.mark.slow
 @every_null
 @pytest.mark.parametrize("d", [2, 5])
 def test_value_and_r_match_a_high_precision_root(p0, d):
@@ -79,6 +80,7 @@ def fit_in_haste(q, p0, rows):
     return value, (form.whitened[:, : len(rows)].T @ r).T / form.scale, status
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("p0", [*NULLS.values(), ZEROS], ids=[*NULLS, "zeros"])
 @pytest.mark.parametrize("d", [2, 5])
 def test_what_float32_finds_is_as_precise_as_the_rest(x64, p0, d):
@@ -155,6 +157,7 @@ def status_by_linear_programming(q, p0, basis):
     return Status.INFINITE if best.status == 2 else Status.CONVERGED if -best.fun > 1e-9 else Status.UNATTAINED
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("p0", "basis", "outcomes"),
     [
@@ -198,6 +201,7 @@ def test_a_basis_of_constants_gives_zero():
     assert (status == Status.CONVERGED).all()
 
 
+@pytest.mark.slow
 def test_gradients_match_finite_differences():
     rng = np.random.default_rng(3)
     point = [rng.dirichlet(np.full(SIZE, 5)), NULLS["zipf"], rng.normal(size=(2, SIZE))]
@@ -247,6 +251,7 @@ def test_eager_vmap_takes_numpy_counts_and_marks_impossible_ones():
     np.testing.assert_allclose(values, [rel_entr([0.7, 0.3], [0.2, 0.8]).sum(), np.nan, np.nan], rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_leading_axes_broadcast():
     def shapes(*args):
         return [each.shape for each in jax.eval_shape(fit_mismatched, *(np.ones(shape) for shape in args))]

@@ -168,6 +168,7 @@ def test_chosen_thresholds_resolve_every_level_and_both_tails(transform, count):
         assert errors[errors > 0].min() <= 5 / count
 
 
+@pytest.mark.slow
 def test_chosen_thresholds_give_the_same_errors_when_asked_for():
     chosen = run(jt.stats.plugin_ratio, count=300_000)
     asked = run(jt.stats.plugin_ratio, count=300_000, thresholds=chosen.thresholds)
@@ -205,6 +206,7 @@ def test_a_certain_auc_has_a_narrow_interval(statistic, problem, auc, count):
     assert result.auc.high - result.auc.low < 8 / count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_errors_are_monotone_and_relabelling_changes_nothing_in_law(seed):
     rng = np.random.default_rng(seed)
@@ -241,6 +243,7 @@ def test_more_hits_than_float32_counts_in_constant_memory():
     assert peak < 2**24 * 8  # half of what the values take
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statistic",
     [
@@ -276,6 +279,7 @@ def test_a_changed_global_is_noticed():
     assert run(statistic, count=10).moments[0].mean == 180
 
 
+@pytest.mark.slow
 def test_new_laws_sizes_and_partials_compile_nothing(compiled):
     def once(p, n):
         return run(functools.partial(jt.stats.plugin_ratio, smoothing=0.5), jt.Problem(p, P1, n, n + 3))
@@ -286,11 +290,8 @@ def test_new_laws_sizes_and_partials_compile_nothing(compiled):
     assert compiled == []
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["hoeffding", "gutman"]
-    + [pytest.param(name, marks=pytest.mark.slow) for name in ("likelihood_ratio", "plugin_ratio", "squared_distance")],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["hoeffding", "likelihood_ratio", "gutman", "plugin_ratio", "squared_distance"])
 def test_the_short_form_gives_the_same_trials(name):
     statistic, problem = getattr(jt.stats, name), jt.Problem(jt.laws.zipf(2000), jt.laws.zipf(2000, 0.8), 20, 30)
     whole = functools.wraps(statistic)(lambda *args: statistic(*args))

@@ -20,6 +20,7 @@ def run(statistic, problem=PROBLEM, method=None, **options):
     return jt.evaluate(problem, {"rule": statistic}, method or jt.Exact(), **options)["rule"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("power", "expected"),
     [
@@ -48,6 +49,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SETTINGS)
 def test_a_new_scalar_compiles_nothing_and_takes_effect(compiled, name):
     x = np.array([(a, b, 10 - a - b) for a in range(11) for b in range(11 - a)], float)

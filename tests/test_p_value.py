@@ -69,6 +69,7 @@ def test_simulations_agree_with_the_exact_value(method, statistic, against):
     assert abs(p.value - truth.value) < p.high - p.low < 0.06 * truth.value
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("statistic", "x", "against"),
     [("hoeffding", [10, 40, 150], {"p0": P0}), ("gutman", [150, 40, 10], {"train0": [5, 60, 115]})],

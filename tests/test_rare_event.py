@@ -35,6 +35,7 @@ def assert_agrees(estimate, truth, width):
     assert np.all(np.abs(estimate.log_value - truth.log_value) <= estimate.log_high - estimate.log_low + 1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("problem", "statistic", "threshold"),
     [
@@ -74,6 +75,7 @@ def test_the_whole_curve_its_auc_and_moments():
     np.testing.assert_allclose(result.moments, truth.moments, rtol=0.08)
 
 
+@pytest.mark.slow
 def test_levels_aim_both_proposals():
     problem = jt.Problem(P0, P1, 1500)
     aimed, spread = (run(problem, jt.stats.hoeffding, jt.RareEvent(60_000, levels=at)) for at in ([1e-20], []))
@@ -125,6 +127,7 @@ def test_weights_that_only_one_tilt_reaches_are_not_trusted_however_even():
         assert intervals.Side(*logsumexp(kinds, axis=1, keepdims=True)).trusted() == trusted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_each_component_is_drawn_from_the_density_that_weights_it(shuffled):
     problem = jt.Problem([0.7, 0.25, 0.05], P1, 5, 4)
@@ -160,6 +163,7 @@ def test_new_laws_and_sizes_compile_nothing(compiled):
     assert compiled == []
 
 
+@pytest.mark.slow
 def test_the_kernels_lower_for_cuda():
     def shapes(kernel, *arguments):
         flat = jax.jit(lambda *leaves: jax.tree.leaves(kernel.__wrapped__(*jax.tree.unflatten(tree, leaves))))

@@ -137,6 +137,7 @@ def assert_narrow_and_right(estimate, truth):
     assert_honest(estimate, truth)
 
 
+@pytest.mark.slow
 def test_the_truths_agree_with_inclusion_and_exclusion():
     law, n = skewed(6), 90
     sets = (each for size in range(1, 6) for each in itertools.combinations(law, size))
@@ -144,6 +145,7 @@ def test_the_truths_agree_with_inclusion_and_exclusion():
     assert chance(law, n, is_zero) == pytest.approx(truth, rel=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_every_face_is_found_at_several_thresholds(seed):
     law, n = nearly_flat(10), 260
@@ -151,6 +153,7 @@ def test_every_face_is_found_at_several_thresholds(seed):
     assert_narrow_and_right(result.false_alarm, [chance(law, n, is_zero, least) for least in (1, 2, 3)])
 
 
+@pytest.mark.slow
 def test_the_miss_is_audited_too():
     law, n = nearly_flat(10), 300
     problem = jt.Problem(skewed(10), law, n)
@@ -158,6 +161,7 @@ def test_the_miss_is_audited_too():
     assert_narrow_and_right(miss, chance(law, n, is_zero))
 
 
+@pytest.mark.slow
 def test_modes_that_could_not_be_added_widen_the_interval(monkeypatch):
     monkeypatch.setattr(pilot, "ROUNDS", 0)
     law, n = nearly_flat(10), 260
@@ -168,6 +172,7 @@ def test_modes_that_could_not_be_added_widen_the_interval(monkeypatch):
     assert estimate.low < truth < estimate.high
 
 
+@pytest.mark.slow
 def test_with_no_audit_only_what_the_true_law_reaches_is_trusted(monkeypatch):
     monkeypatch.setattr(pilot, "MAX_SEARCHED", 0)
     law, n = nearly_flat(10), 60

@@ -49,6 +49,7 @@ def on_a_cpu():
         yield
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("problem", "statistic", "count"), CASES.values(), ids=CASES)
 def test_the_trials_are_the_same(monkeypatch, problem, statistic, count):
     assert kind_of(problem, statistic, count) is repeats.MostlyPlain

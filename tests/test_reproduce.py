@@ -34,6 +34,7 @@ def test_a_named_experiment_writes_its_figure_numbers_and_verdicts(script, tmp_p
     assert (tmp_path / "coin_flipping.md").read_text(encoding="utf-8").count("**Holds.**") == 2
 
 
+@pytest.mark.slow
 def test_a_wrong_statistic_turns_the_verdict_and_fails_the_run(script, tmp_path, monkeypatch, capsys):
     experiment = importlib.import_module("experiments.coin_flipping")
     monkeypatch.setitem(experiment.TESTS, "likelihood ratio", lambda x, p0, p1: jt.stats.likelihood_ratio(x, p1, p0))

@@ -27,6 +27,7 @@ def test_the_smallest_size_on_a_sawtooth(a, b, level, miss):
     assert found.miss.value == pytest.approx(binomial_miss(found.n, a, b, level))
 
 
+@pytest.mark.slow
 def test_a_simulated_size_truly_meets_its_targets():
     settings = {"false_alarm": 0.05, "miss": 0.1, "ratio": 1.5}
     found = jt.sample_size(jt.stats.gutman, P0, P1, method=jt.MonteCarlo(100_000), **settings)
@@ -43,6 +44,7 @@ def test_too_little_training_data():
         jt.sample_size(jt.stats.gutman, P0, P1, false_alarm=0.01, miss=0.01, n_train=5, max_n=3000)
 
 
+@pytest.mark.slow
 def test_a_statistic_that_is_undefined_on_one_sample():
     assert jt.sample_size(jt.stats.squared_distance, P0, P1, false_alarm=0.2, miss=0.2, ratio=1).miss.value <= 0.2
 

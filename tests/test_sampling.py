@@ -121,6 +121,7 @@ def test_the_normal_and_its_cdf(x64):
     assert stats.kstest(jax.jit(inversion.normal)(bits.states(bits.stream(3), 0, 10**6), 0), "norm").pvalue > 1e-4
 
 
+@pytest.mark.slow
 def test_unsure_draws_are_settled_with_their_own_random_number(x64):
     states, symbols = bits.states(bits.stream(1), 0, 70_000), np.array([[3], [4], [5]], np.int32)
     n, p = np.full((3, 70_000), [[12], [40], [1000]], np.int32), np.array([[0.5], [0.1], [0.3]])
@@ -206,6 +207,7 @@ def test_each_regime_gets_its_sampler():
     assert kind(3, 400, 1000) is tables.Tables  # though quantiles would be quicker, once compiled
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("traced", [False, True])
 @pytest.mark.parametrize("n", [300, 10**7, 10**9])
 def test_large_samples_under_default_float32(n, traced):
@@ -224,6 +226,7 @@ def test_degenerate_laws(p, n):
     assert np.all(np.asarray(jt.sample_counts(KEY, p, n, 100)) == n * np.round(p))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n", [2, 40, 10**8])
 def test_vmap_over_keys_equals_a_loop(n):
     def sample(key):
@@ -285,6 +288,7 @@ def test_other_kinds_of_key(key):
     assert binomial_fit(np.asarray(counts[:, 0]), 50, 0.3) > 1e-4
 
 
+@pytest.mark.slow
 def test_no_samples_give_zero_counts():
     assert jt.sample_counts(KEY, [0.2, 0.8], 0, 2).tolist() == [[0, 0], [0, 0]]
     assert jt.sample_counts(KEY, [0.2, 0.8], [4, 0, 9]).sum(axis=-1).tolist() == [4, 0, 9]

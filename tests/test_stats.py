@@ -148,6 +148,7 @@ def test_eager_and_vmap_agree_and_gradients_are_finite_at_zero_counts(statistic,
         np.testing.assert_allclose(values, statistic(**given), atol=1e-5)
 
 
+@pytest.mark.slow
 @every_statistic
 def test_gradients_match_differences_of_the_formula(statistic, formula):
     given = {name: value.astype(float) for name, value in arguments(formula, 300, P1).items()}
@@ -222,6 +223,7 @@ def fisher_p_value(x, pooled):
 
 
 # Symmetric margins, then coincidences such as C(6, 0) C(11, 7) = C(6, 5) C(11, 2).
+@pytest.mark.slow
 @pytest.mark.parametrize(("pooled", "n"), [((9, 9), 7), ((7, 13), 10), ((6, 11), 7), ((5, 21), 8)])
 def test_fisher_gives_the_two_sided_exact_test_with_its_ties(pooled, n):
     tables = tables_with(pooled, n)
@@ -320,6 +322,7 @@ def test_divergences(q, wide):
         assert float(value) == pytest.approx(float(expected), rel=1e-12 if wide else 2e-5, abs=1e-30)
 
 
+@pytest.mark.slow
 def test_divergences_of_disjoint_laws_and_their_gradients_at_zeros():
     assert jt.kl([1, 0], [0, 1]) == jt.renyi([1, 0], [0, 1], 0.5) == jt.renyi([1, 0], [0, 1], 2) == np.inf
     assert jt.tilt([1, 0], [0.5, 0.5], np.array([0.0, 0.5, 1.0])).tolist() == [[1, 0], [1, 0], [0.5, 0.5]]

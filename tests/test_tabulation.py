@@ -47,9 +47,8 @@ def tables_in(bound):
     return sum(np.size(constant) > 1000 for constant in bound.constants)
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.slow if name == "bayes_ratio" else ()) for name in TABULATED]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", TABULATED)
 def test_tables_change_no_value(name):
     quick, _, values = both(TABULATED[name], 300)
     assert tables_in(quick) > 0

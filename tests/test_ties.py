@@ -86,7 +86,7 @@ def random_expression(seed):
     return expression, draw.choice(LAWS)
 
 
-@pytest.mark.parametrize("seed", [*range(7), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(7, 42))])
+@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 42))])
 def test_random_expressions_against_exact_arithmetic(seed):
     expression, law = random_expression(seed)
     problem, counts = jt.Problem(np.array(law, float), [0.4, 0.3, 0.2, 0.1], 12), types(12, 4)
@@ -185,6 +185,7 @@ def in_float32(x, p0):
     return (x.astype(jnp.float32) * (jnp.arange(4, dtype=jnp.float32) / 10)).sum() - 1.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistic", [by_a_scan, by_a_loop, by_a_branch, after_newtons_steps, in_float32])
 def test_errors_are_followed_through_loops_branches_and_narrow_types(statistic):
     """Each is (x[2] + 2 x[3] - x[0]) / 10 on paper."""
@@ -207,6 +208,7 @@ def test_a_float32_law_keeps_its_ties(weights, narrow):
     assert result.auc.value == pytest.approx(chances[1] @ (1 + np.sign(scores[:, None] - scores)) @ chances[0] / 2)
 
 
+@pytest.mark.slow
 def test_a_float32_law_does_not_blur_a_test_at_a_large_size():
     law, n = np.float32([1 / 7, 2 / 7, 4 / 7]), 10**7
     result = run(

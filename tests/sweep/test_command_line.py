@@ -103,6 +103,7 @@ def test_a_second_process_compiles_nothing_even_for_new_laws(here):
     assert compiled_after_a_run() == first != set()
 
 
+@pytest.mark.slow
 def test_the_python_example(here, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["sweep.py", "--out", str(here.out)])
     runpy.run_path(str(Path(__file__).parents[2] / "scripts/sweep.py"), run_name="__main__")

@@ -228,6 +228,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=600)
 @given(st.sampled_from(places(TABLES)), VALUES)
 def test_any_value_anywhere_is_read_or_refused_by_its_key(place, value):

@@ -12,6 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+type Seed = tuple[int | str, ...]  # the user's seed, then labels
+
 
 def stream(*labels: str | int) -> np.uint64:
     """The start of an independent sequence for each list of labels, the first of which is a seed of any size."""

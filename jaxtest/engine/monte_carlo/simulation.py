@@ -11,9 +11,10 @@ from jaxtest.engine.distributions import Points, in_gaps
 from jaxtest.engine.job import Job, Span
 from jaxtest.engine.monte_carlo import repeats, tally, thresholds
 from jaxtest.engine.monte_carlo.tally import Counted, Tally
-from jaxtest.engine.monte_carlo.trials import Seed, Trials, short_rows
+from jaxtest.engine.monte_carlo.trials import Trials, short_rows
 from jaxtest.engine.ties import Ties
 from jaxtest.engine.tracing.bound import Bound
+from jaxtest.sampling.bits import Seed
 
 REFINEMENTS = 2  # further passes, for a statistic whose pilot misled the choice of cuts
 LEAST_PILOT, MOST_PILOT = 2**17, 2**21  # trials

@@ -20,6 +20,7 @@ from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.tabulation import tabulated
 from jaxtest.model import Model
 from jaxtest.sampling import bits, short
+from jaxtest.sampling.bits import Seed
 from jaxtest.tuning import Tuning, local_devices, power_of_two_under
 
 WITNESS_POOL = 2**12  # the witnesses to rounding errors are picked among this many first trials
@@ -31,7 +32,6 @@ TABLE_SHARE = 8  # building samplers and tables is at most one part in this many
 PASSED_BYTES = 2**17  # on a CPU, passing an array up to this size with each call is quicker than placing it once
 SHORTENED_AT_ONCE = 64  # trials, of those few whose short form the host needs
 
-type Seed = tuple[int | str, ...]  # the user's seed, then labels
 type Scores = dict[str, list[Any]]  # each statistic's values under each hypothesis
 type Numbers = range | np.ndarray  # of trials
 type Drawn = dict[str, Array]  # a block of each draw's counts [tiles, |A|, lanes], or for the short form its sequences

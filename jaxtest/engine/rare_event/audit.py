@@ -22,10 +22,11 @@ from jaxtest.engine.rare_event.candidates import (
     thinned,
     varied,
 )
-from jaxtest.engine.rare_event.proposals import Proposal, Seed, draw, slopes
+from jaxtest.engine.rare_event.proposals import Proposal, draw, slopes
 from jaxtest.engine.rare_event.search import NOISE, Tail, depths_of
 from jaxtest.engine.rare_event.targets import Target
 from jaxtest.sampling import bits
+from jaxtest.sampling.bits import Seed
 
 DRAWS = 12  # from each candidate
 TEAM_ROOM, LEAST_TEAM, MOST_TEAM = 2**16, 256, 768  # the cells, and within limits the candidates, for one height

@@ -12,10 +12,11 @@ import numpy as np
 from scipy.special import rel_entr
 
 from jaxtest.engine.rare_event.audit import Auditor, Finding, Survey, found_again
-from jaxtest.engine.rare_event.proposals import Proposal, Seed, slopes
+from jaxtest.engine.rare_event.proposals import Proposal, slopes
 from jaxtest.engine.rare_event.search import NOISE, Tail, depths_of, lawful, search
 from jaxtest.engine.rare_event.targets import Target
 from jaxtest.sampling import bits
+from jaxtest.sampling.bits import Seed
 
 CURVE_DEPTH = 22.0  # a whole curve is followed at least to here, a tail of about 1e-106
 DEEPEST = 68.0  # and towards the other hypothesis as far as here, about 1e-1000

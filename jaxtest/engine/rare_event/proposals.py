@@ -22,9 +22,8 @@ from jaxtest.engine.rare_event.targets import Target, log_binomial
 from jaxtest.engine.scoring import in_blocks
 from jaxtest.numerics import inverse_root, log, log_ratio, stirling_series
 from jaxtest.sampling import bits, inversion
+from jaxtest.sampling.bits import Seed
 from jaxtest.tuning import Tuning
-
-type Seed = tuple[int | str, ...]  # the user's seed, then labels
 
 TILT, DIRICHLET, RESHUFFLE = range(3)  # the kinds of component
 TINY = 1e-300  # the least Dirichlet parameter, which keeps clear of denormals

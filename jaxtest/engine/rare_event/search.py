@@ -11,9 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from jaxtest.engine.rare_event.proposals import Proposal, Seed, draw, slopes
+from jaxtest.engine.rare_event.proposals import Proposal, draw, slopes
 from jaxtest.engine.rare_event.targets import Target
 from jaxtest.sampling import bits
+from jaxtest.sampling.bits import Seed
 
 BATCH = 2**21  # cells that searches running side by side may hold
 NOISE = 2.5  # the depth by which a search may be off

@@ -14,13 +14,14 @@ from jaxtest.engine.distributions import Points
 from jaxtest.engine.job import Job
 from jaxtest.engine.rare_event import pilot
 from jaxtest.engine.rare_event.intervals import KINDS, Side, audited_tails, falling_tail, kinds_of
-from jaxtest.engine.rare_event.proposals import Seed, draw
+from jaxtest.engine.rare_event.proposals import draw
 from jaxtest.engine.rare_event.search import Tail
 from jaxtest.engine.rare_event.targets import Target
 from jaxtest.engine.ties import Inputs, Ties
 from jaxtest.engine.weighted import Binning, Bins, Running, Summary, Tally, merge, moments
 from jaxtest.estimates import Estimate
 from jaxtest.results import Moments
+from jaxtest.sampling.bits import Seed
 
 BINS = 2**12
 BLOCKS = 8  # in one unit of work

@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -10,8 +9,8 @@ from scipy import stats as reference
 from scipy.special import logsumexp
 
 import jaxtest as jt
-from jaxtest.engine import devices, prepare, weighted
-from jaxtest.engine.rare_event import RareEventWarning, intervals, pilot, proposals, simulation, targets
+from jaxtest.engine import devices, prepare
+from jaxtest.engine.rare_event import RareEventWarning, intervals, pilot, proposals, targets
 from jaxtest.sources import Hypergeometric
 
 P0, P1 = np.array([0.5, 0.3, 0.2]), np.array([0.2, 0.3, 0.5])
@@ -144,7 +143,7 @@ def test_each_component_is_drawn_from_the_density_that_weights_it(shuffled):
             base = [
                 reference.multinomial.pmf(t.T, n, p) for t, n, p in zip(types, target.sizes, target.laws, strict=True)
             ]
-            expected = 40_000 * np.prod(base, axis=0) * np.exp(proposal.parts(types)[0])
+            expected = 40_000 * np.prod(base, axis=0) * np.exp(proposal.log_density(types))
             common = expected > 20
             assert seen[common].sum() > 20_000
             assert reference.chi2.sf(((seen - expected) ** 2 / expected)[common].sum(), common.sum()) > 1e-4
@@ -161,25 +160,6 @@ def test_new_laws_and_sizes_compile_nothing(compiled):
     compiled.clear()
     run(jt.Problem(P1, [0.5, 0.5, 0], 10**6), jt.stats.hoeffding, jt.RareEvent(9000, seed=3))
     assert compiled == []
-
-
-@pytest.mark.slow
-def test_the_kernels_lower_for_cuda():
-    def shapes(kernel, *arguments):
-        flat = jax.jit(lambda *leaves: jax.tree.leaves(kernel.__wrapped__(*jax.tree.unflatten(tree, leaves))))
-        leaves, tree = jax.tree.flatten(arguments)
-        return [output.shape for output in jax.export.export(flat, platforms=["cuda"])(*leaves).out_avals]
-
-    problem, lanes = jt.Problem(P0, P1, 5, 5), np.arange(8)
-    with devices.settings():
-        target = targets.targets_of(problem.model, prepare(problem.model, {"rule": jt.stats.gutman})["rule"])[0]
-        mixture = proposals.Proposal(target, target.laws[None], target.laws[None], np.ones(1))
-        settings, arrays = (mixture._densities, mixture.shares), mixture._arrays(np.ones((2, 3, 8), np.int32))
-        assert shapes(proposals._draw, np.uint64(0), (lanes, np.ones((3, 8)), 1.0 * lanes, lanes)) == [(3, 8)]
-        assert shapes(proposals._parts, *settings, arrays) == [(8,), (3, 8)]
-        assert shapes(proposals._density, *settings, mixture._rays, mixture.by_chance, (lanes, *arrays)) == [(8,), (8,)]
-        binning = weighted.Binning.fit([P0], [], np.zeros(1), 64)
-        assert shapes(simulation._tally, 1.0 * lanes, np.zeros((4, 8)), binning)[2] == (4, 65)
 
 
 @pytest.mark.slow

@@ -22,9 +22,10 @@ from jaxtest.engine.rare_event.candidates import (
     thinned,
     varied,
 )
-from jaxtest.engine.rare_event.proposals import Proposal, draw, slopes
+from jaxtest.engine.rare_event.drawing import draw
+from jaxtest.engine.rare_event.proposals import Proposal
 from jaxtest.engine.rare_event.search import NOISE, Tail, depths_of
-from jaxtest.engine.rare_event.targets import Target
+from jaxtest.engine.rare_event.targets import Target, slopes
 from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
 
@@ -245,10 +246,10 @@ class Auditor:
             return nothing
         centres = np.repeat(np.moveaxis(candidates.laws, 0, -1), DRAWS, axis=-1)
         aims = np.repeat(candidates.aims, DRAWS)
-        cells = draw(target.tuning, seed, centres, np.array(np.inf), target.sizes[:, None])
+        cells = draw(target, seed, centres)
         log_excess = target.log_excess(cells)
         hits = (self.tail.heights(cells, log_excess) >= aims) & (log_excess > -np.inf)
         if not hits.any():
             return nothing
-        log_mixture, _ = proposal.density(cells[..., hits], np.zeros(np.count_nonzero(hits), np.int64))
+        log_mixture = proposal.log_density(cells[..., hits])
         return _Points(cells[..., hits], log_excess[hits], log_excess[hits] - log_mixture, aims[hits])

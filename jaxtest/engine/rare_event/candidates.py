@@ -16,9 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from jaxtest.engine.rare_event.proposals import slopes
 from jaxtest.engine.rare_event.search import Tail, lawful
-from jaxtest.engine.rare_event.targets import Shuffle, Target
+from jaxtest.engine.rare_event.targets import Shuffle, Target, slopes
 
 BISECTIONS = 6 * 0.5 ** np.arange(13)  # steps in the log of a distance, which find it to 0.2% within exp(±12)
 ABSENT = 0.03  # the count that a tilt expects of a symbol that it means to be absent

@@ -12,7 +12,9 @@ can be trusted. A few heavy weights are a sign that heavier ones were missed. So
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from scipy.special import log_expit, ndtri
 
 from jaxtest.engine.rare_event.audit import STEP, Finding
@@ -30,14 +32,14 @@ FADING = 3 * STEP  # the depth, past the last audited height, at which as much m
 MOST_UNDRAWN = 3 / BASE_SHARE  # a place with more weight than this expects three draws from the base law alone
 
 
-def kinds_of(log_weights: np.ndarray, log_without: np.ndarray, log_tails: np.ndarray) -> np.ndarray:
-    """The terms of `Side` [KINDS, trials].
+def kinds_of(log_weights: Array, log_without: Array, log_tails: Array) -> list[Array]:
+    """The terms of `Side` [KINDS][trials].
 
     A draw's weight is in doubt if only the tilt that made it reaches it. `log_without` is the weight that it would
     have if that tilt were left out of the mixture, and `log_tails` is the weight expected from its height up.
     """
-    log_doubt = np.where(log_without > log_tails + np.log(OUT_OF_REACH), log_weights, -np.inf)
-    return np.stack([log_weights, 2 * log_weights, 4 * log_weights, log_doubt])
+    log_doubt = jnp.where(log_without > log_tails + np.log(OUT_OF_REACH), log_weights, -jnp.inf)
+    return [log_weights, 2 * log_weights, 4 * log_weights, log_doubt]
 
 
 class Side(NamedTuple):

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.special import rel_entr
 
 from jaxtest.engine.rare_event.audit import Auditor, Finding, Survey, found_again
-from jaxtest.engine.rare_event.proposals import Proposal, slopes
+from jaxtest.engine.rare_event.proposals import Proposal
 from jaxtest.engine.rare_event.search import NOISE, Tail, depths_of, lawful, search
-from jaxtest.engine.rare_event.targets import Target
+from jaxtest.engine.rare_event.targets import Target, slopes
 from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
 
@@ -35,6 +35,7 @@ GOAL_VOTES = 5  # the goals together count this many times as much as the rest o
 RETUNING = 2**13  # draws at most for a tuning after it, which starts from good shares
 ROUNDS = 6  # of adding tilts, at most
 SELDOM = 0.004  # a point is seldom drawn if one draw of it would be this share of the run's estimate
+LONG_RUN = 2**18  # trials that repay tables, and the compiling of kernels that use them
 TOLERATED = 0.005  # the share of a tail at such points that is not worth another round
 
 
@@ -135,10 +136,6 @@ class Fit(NamedTuple):
         log_tails = self.survey.log_tails
         return self.heights[np.searchsorted(log_tails, np.log(levels) + log_tails[-1])]
 
-    def log_tails_at(self, heights: np.ndarray) -> np.ndarray:
-        """The log mean weight from each of `heights` up, or from the pilot's highest draw if that is lower."""
-        return self.survey.log_tails_at(np.minimum(heights, self.heights[0]))
-
 
 def _pulls(log_terms: np.ndarray, ranks: np.ndarray, votes: np.ndarray) -> np.ndarray:
     """Each draw's share in the second moment of every tail that holds it, added up by the tails' `votes`.
@@ -156,7 +153,8 @@ def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.nd
     """Move the shares towards the least sum of log variances, over the goals and, with fewer votes, `levels`."""
     cells, log_excess, components = proposal.sample(seed, trials)
     heights = tail.heights(cells, log_excess)
-    log_mixture, ratios = proposal.parts(cells)
+    log_mixture = proposal.log_density(cells)
+    ratios = proposal.parts(cells, log_mixture) / proposal.shares[:, None].astype(np.float32)
     log_weights = log_excess - log_mixture
     if not len(levels):  # no search gave any, so take the upper half of the draws
         levels = np.quantile(heights, np.linspace(0.5, 0.99, 16), method="lower")
@@ -231,6 +229,8 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
     tilts = np.concatenate([base, _rays(target, reach), *found])
     proposal = Proposal(target, tilts, *_ladder(target, reach), rays=RAYS)
     proposal.shares = _with_floors(proposal, proposal.shares)
+    if trials >= LONG_RUN:
+        proposal.tabulate()
     draws = int(np.clip(trials // TUNING_SHARE, FEWEST_TUNING, MOST_TUNING))
     draws = min(draws, max(MOST_TUNING_CELLS // target.laws.size, 16))
 

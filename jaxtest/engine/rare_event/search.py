@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from jaxtest.engine.rare_event.proposals import Proposal, draw, slopes
-from jaxtest.engine.rare_event.targets import Target
+from jaxtest.engine.rare_event.drawing import draw
+from jaxtest.engine.rare_event.proposals import Proposal
+from jaxtest.engine.rare_event.targets import Target, slopes
 from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
 
@@ -105,15 +106,13 @@ class _Searches:
 
     def drawn(self, centres: np.ndarray, temperatures: np.ndarray, step: int) -> np.ndarray:
         """Cells [g, c, s × d] about each search's centre, with its temperature times a multinomial's variance."""
-        sizes = self.target.sizes[:, None]
         with np.errstate(divide="ignore"):
-            concentrations = sizes / (temperatures - 1)
+            concentrations = self.target.sizes[:, None] / (temperatures - 1)
         return draw(
-            self.target.tuning,
+            self.target,
             (*self.seed, step),
             np.repeat(np.moveaxis(centres, 0, -1), self.draws, axis=-1),
             np.repeat(concentrations, self.draws, axis=-1),
-            sizes,
         )
 
     def improve(self, centres: np.ndarray, temperatures: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:

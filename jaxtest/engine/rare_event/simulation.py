@@ -6,25 +6,24 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from jax import Array
 from scipy.special import ndtri
 
-from jaxtest.engine.devices import kernel
 from jaxtest.engine.distributions import Points
 from jaxtest.engine.job import Job
 from jaxtest.engine.rare_event import pilot
-from jaxtest.engine.rare_event.intervals import KINDS, Side, audited_tails, falling_tail, kinds_of
-from jaxtest.engine.rare_event.proposals import draw
+from jaxtest.engine.rare_event.drawing import draw
+from jaxtest.engine.rare_event.intervals import KINDS, Side, audited_tails, falling_tail
 from jaxtest.engine.rare_event.search import Tail
 from jaxtest.engine.rare_event.targets import Target
+from jaxtest.engine.rare_event.weighing import Weighing, block_lanes
 from jaxtest.engine.ties import Inputs, Ties
-from jaxtest.engine.weighted import Binning, Bins, Running, Summary, Tally, merge, moments
+from jaxtest.engine.weighted import Binning, Bins, Summary, Tally, merge, moments
 from jaxtest.estimates import Estimate
 from jaxtest.results import Moments
 from jaxtest.sampling.bits import Seed
 
 BINS = 2**12
-BLOCKS = 8  # in one unit of work
+BLOCKS = 16  # in one unit of work
 PILOT_SHARE = 0.25  # of the time, roughly, for the progress
 
 
@@ -93,7 +92,7 @@ class Simulation:
         self.job = job
         self.trials = trials
         self.seed = seed
-        self.unit = BLOCKS * targets[0].lanes
+        self.unit = BLOCKS * block_lanes(targets[0], trials)
         statistic = targets[0].bound
         typical = job.map(len(targets), lambda index: _typical(targets[index], (seed, "typical", index)))
         tolerance = Ties.witnessed(statistic, job.thresholds, typical).tolerance
@@ -106,6 +105,10 @@ class Simulation:
         self.ties = Ties.witnessed(statistic, job.thresholds, [*typical, *deep])
         heights = [fit.tail.sign * fit.heights for fit in self.fits]
         self.binning = Binning.fit([values for values, _ in typical], heights, self.ties.cuts, BINS)
+        self.weighings = [
+            Weighing(fit, self.ties, dataclasses.replace(self.binning, middles=self.binning.middles[[index]]), trials)
+            for index, fit in enumerate(self.fits)
+        ]
 
     def _thresholds_at(self, levels: tuple[float, ...], null: Target) -> np.ndarray:
         """Roughly where the false alarm is at each level, by a pilot of its own."""
@@ -132,40 +135,24 @@ class Simulation:
         ]
 
     def _work(self, unit: int) -> tuple[Tally, Summary]:
-        tallies, summaries = zip(*(self._weigh(index, unit) for index in range(len(self.fits))), strict=True)
+        trials = min(self.unit, self.trials - unit * self.unit)
+        found = [weighing.tally((self.seed, index, unit), trials) for index, weighing in enumerate(self.weighings)]
+        tallies, summaries = zip(*found, strict=True)
         lows, highs, masses = (np.stack(field, axis=-2) for field in zip(*tallies, strict=True))
         tally = Tally(lows.min(axis=0), highs.max(axis=0), masses.reshape(-1, masses.shape[-1]))
         return tally, Summary(*map(np.concatenate, zip(*summaries, strict=True)))
-
-    def _weigh(self, index: int, unit: int) -> tuple[Tally, Summary]:
-        """One unit's tally for one target."""
-        fit = self.fits[index]
-        target = fit.tail.target
-        trials = min(self.unit, self.trials - unit * self.unit)
-        cells, log_excess, components = fit.proposal.sample((self.seed, index, unit), trials)
-        values = self.ties.settled(target.values(cells, log_excess), _inputs(target, cells))
-        log_weights, log_without = log_excess - np.array(fit.proposal.density(cells, components))
-        log_tails = fit.log_tails_at(fit.tail.sign * values) + np.log(self.trials)
-        padding = 0, self.unit - trials
-        kinds = np.pad(kinds_of(log_weights, log_without, log_tails), ((0, 0), padding), constant_values=-np.inf)
-        binning = dataclasses.replace(self.binning, middles=self.binning.middles[[index]])
-        return _tally(np.pad(values, padding), kinds, binning)
-
-
-def _inputs(target: Target, cells: np.ndarray) -> Inputs:
-    return lambda trials: target.counts(cells[..., trials])
 
 
 def _scored(target: Target, cells: np.ndarray, log_excess: np.ndarray) -> tuple[np.ndarray, Inputs]:
     """The values of those draws that are possible, and their counts."""
     possible = log_excess > -np.inf
-    return target.values(cells, log_excess)[possible], _inputs(target, cells[..., possible])
+    return target.values(cells, log_excess)[possible], target.inputs(cells[..., possible])
 
 
 def _typical(target: Target, seed: Seed) -> tuple[np.ndarray, Inputs]:
     """Draws from the base law, which shape the bins and show how far ties lie apart."""
     centres = np.broadcast_to(target.laws[..., None], (*target.laws.shape, target.lanes))
-    cells = draw(target.tuning, seed, centres, np.array(np.inf), target.sizes[:, None])
+    cells = draw(target, seed, centres)
     return _scored(target, cells, target.log_excess(cells))
 
 
@@ -173,8 +160,3 @@ def _deep(fit: pilot.Fit, seed: Seed) -> tuple[np.ndarray, Inputs]:
     """Draws from a fitted proposal, which show the same in the tail."""
     cells, log_excess, _ = fit.proposal.sample(seed, fit.tail.target.lanes)
     return _scored(fit.tail.target, cells, log_excess)
-
-
-@kernel
-def _tally(values: Array, log_weights: Array, binning: Binning) -> tuple[Tally, Summary]:
-    return Running.start(binning, KINDS, len(values)).add(binning, values, list(log_weights)).finish(binning)

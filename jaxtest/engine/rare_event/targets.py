@@ -4,28 +4,96 @@ A trial is an array of `cells` [groups, columns]. Its base law makes each group 
 the law wanted is the base law times exp(`log_excess`), which is at most 1, up to a constant.
 """
 
+import functools
 import itertools
+import math
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
-from scipy.special import gammaln
+from jax import Array
 
-from jaxtest.engine.scoring import refuse_nan, scores
+from jaxtest.engine.devices import kernel
+from jaxtest.engine.scoring import in_blocks, refuse_nan
+from jaxtest.engine.ties import Inputs
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.model import Model
+from jaxtest.numerics import log, stirling_series
 from jaxtest.sources import Hypergeometric, Multinomial
 from jaxtest.tuning import Tuning
 
 
-def log_binomial(count: np.ndarray | int, size: np.ndarray | int, chance: float) -> np.ndarray:
-    """The binomial log-probability, and -inf outside 0, ..., size."""
-    ways = gammaln(size + 1) - gammaln(count + 1) - gammaln(size - count + 1)
-    return ways + count * np.log(chance) + (size - count) * np.log1p(-chance)
+def slopes(centres: np.ndarray, laws: np.ndarray) -> np.ndarray:
+    """log(centres / laws), and 0 in the columns that cannot occur."""
+    return np.log(np.where(laws > 0, centres, 1)) - np.log(np.where(laws > 0, laws, 1))
+
+
+def log_gamma(z: Array) -> Array:
+    """log Γ(z) for z > 0, by Stirling's series at z + 8. XLA's own does not vectorise."""
+    shifted = z + 8
+    rising = math.prod([z + j for j in range(1, 8)], start=z)
+    stirling = stirling_series(1 / shifted) + math.log(2 * math.pi) / 2
+    return (shifted - 0.5) * log(shifted) - shifted + stirling - log(rising)
+
+
+class Separate(NamedTuple):
+    """The layout of a `Hypothesis`: each group is a sample."""
+
+    def samples(self, cells: Any) -> list[Any]:
+        """Each sample's counts [|A|, lanes], in NumPy or in JAX as `cells` is."""
+        return list(cells)
+
+    def log_excess(self, cells: Array) -> Array:
+        return jnp.zeros(cells.shape[-1])
+
+
+class Dealt(NamedTuple):
+    """The layout of a `Shuffle`: each group is a symbol, and the commonest symbol takes what is left."""
+
+    places: np.ndarray  # [|A|]: each symbol's group. The commonest follows the groups, and then come those never seen.
+    n: np.ndarray  # the size of `x`
+    most: np.ndarray  # the pooled count of the commonest symbol
+    chance: np.ndarray  # that a pooled count goes to `x`
+
+    def _left(self, cells: Any) -> Any:
+        return self.n - cells[:, 0].sum(axis=0)
+
+    def samples(self, cells: Any) -> list[Any]:
+        """As `Separate.samples`."""
+        xp = cells.__array_namespace__()
+        last = self._left(cells).clip(0, self.most)[None].astype(cells.dtype)
+        return [xp.concatenate([cells[:, 0], last, 0 * last])[self.places]]
+
+    def log_excess(self, cells: Array) -> Array:
+        """The binomial probability of what is left, over that of the likeliest count."""
+
+        def log_binomial(count: Array) -> Array:
+            return (
+                count * log(self.chance / (1 - self.chance)) - log_gamma(count + 1) - log_gamma(self.most - count + 1)
+            )
+
+        left = self._left(cells).astype(float)
+        mode = jnp.floor((self.most + 1) * self.chance)
+        return jnp.where((left >= 0) & (left <= self.most), log_binomial(left) - log_binomial(mode), -jnp.inf)
+
+
+type Layout = Separate | Dealt  # how cells make samples, in the form that kernels take
+
+
+@kernel
+def score(bound: Bound, layout: Layout, cells: Array) -> Array:
+    """The statistic [lanes]. It is compiled apart from the proposals' kernels, which every statistic shares."""
+    return bound.score(dict(zip(bound.samples, layout.samples(cells), strict=True)))
+
+
+_log_excess = kernel(lambda layout, cells: layout.log_excess(cells))
 
 
 class Target:
     """A statistic and the law of the samples that it names."""
 
     bound: Bound
+    layout: Layout
     laws: np.ndarray  # [groups, columns]
     sizes: np.ndarray  # [groups]
     opposed: np.ndarray  # [groups, columns]: the law of the other class, which each group would be mistaken for
@@ -42,16 +110,27 @@ class Target:
 
     def counts(self, cells: np.ndarray) -> dict[str, np.ndarray]:
         """Each sample's counts [|A|, trials]."""
-        raise NotImplementedError
+        return dict(zip(self.bound.samples, self.layout.samples(cells), strict=True))
+
+    def inputs(self, cells: np.ndarray) -> Inputs:
+        """The counts of any of these trials, for `Ties`."""
+        return lambda trials: self.counts(cells[..., trials])
 
     def log_excess(self, cells: np.ndarray) -> np.ndarray:
+        """The log of the target over the base law [trials]."""
         return np.zeros(cells.shape[-1])
 
     def values(self, cells: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
         """The statistic [trials], and 0 where a trial has no weight."""
-        counts = self.counts(cells)
-        values = np.where(log_weights > -np.inf, scores(self.bound, counts), 0)
-        refuse_nan(self.bound, values, counts)
+        values = in_blocks(functools.partial(score, self.bound, self.layout), cells.astype(np.int32), self.lanes)
+        return self.checked(values, cells, log_weights)
+
+    def checked(self, values: np.ndarray, cells: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
+        """`values`, and 0 where a trial has no weight. Raises ValueError if any other is NaN."""
+        values = np.where(log_weights > -np.inf, values, 0)
+        is_nan = np.isnan(values)
+        if is_nan.any():
+            refuse_nan(self.bound, values[is_nan], self.counts(cells[..., is_nan]))
         return values
 
 
@@ -63,14 +142,12 @@ class Hypothesis(Target):
 
     def __init__(self, bound: Bound, sources: list[Multinomial], classes: np.ndarray) -> None:
         self.bound = bound
+        self.layout = Separate()
         self.laws = np.stack([source.law for source in sources])
         self.sizes = np.array([source.total for source in sources])
         self.opposed = classes[np.abs(self.laws[:, None] - classes).sum(axis=-1).argmax(axis=1)]
         pairs = itertools.combinations(range(len(sources)), 2)
         self.exchangeable = next(([a, b] for a, b in pairs if np.array_equal(self.laws[a], self.laws[b])), [])
-
-    def counts(self, cells: np.ndarray) -> dict[str, np.ndarray]:
-        return dict(zip(self.bound.samples, cells, strict=True))
 
 
 class Shuffle(Target):
@@ -89,17 +166,12 @@ class Shuffle(Target):
         self.sizes = self.pooled[self.others]
         self.laws = self.opposed = np.tile([self.chance, 1 - self.chance], (len(self.others), 1))
         self.exchangeable = []
-
-    def counts(self, cells: np.ndarray) -> dict[str, np.ndarray]:
-        x = np.zeros((len(self.pooled), cells.shape[-1]), np.int32)
-        x[self.others] = cells[:, 0]
-        x[self.last] = np.clip(self.n - x.sum(axis=0), 0, self.pooled[self.last])
-        return {"x": x}
+        places = np.full(len(self.pooled), len(self.others) + 1)
+        places[[*self.others, self.last]] = range(len(self.others) + 1)
+        self.layout = Dealt(places, *map(np.array, (self.n, self.pooled[self.last], self.chance)))
 
     def log_excess(self, cells: np.ndarray) -> np.ndarray:
-        size = self.pooled[self.last]
-        mode = int((size + 1) * self.chance)
-        return log_binomial(self.n - cells[:, 0].sum(axis=0), size, self.chance) - log_binomial(mode, size, self.chance)
+        return in_blocks(functools.partial(_log_excess, self.layout), cells.astype(np.int32), self.lanes)
 
 
 def targets_of(model: Model, statistic: Bound) -> list[Target]:

@@ -1,0 +1,112 @@
+"""One target's units of work, in which draws, values, weights and their tally all stay on the device."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxtest.engine.devices import kernel
+from jaxtest.engine.rare_event import density, pilot
+from jaxtest.engine.rare_event.drawing import Draws, count_up_to
+from jaxtest.engine.rare_event.intervals import KINDS, kinds_of
+from jaxtest.engine.rare_event.targets import Layout, Target, score
+from jaxtest.engine.ties import Ties
+from jaxtest.engine.weighted import Binning, Running, Summary, Tally
+from jaxtest.fusion import lookup
+from jaxtest.sampling.bits import Seed
+from jaxtest.tuning import power_of_two_under
+
+GROWTH = 8  # a long run's blocks are at most this many times the pilot's, which hides the cost of calls and launches
+ROOM = 4  # a cell takes the memory of this many of the counts that `Tuning.block` allows for
+FEWEST_LONG_BLOCKS = 8  # a run that fills fewer keeps the pilot's blocks, whose kernels are compiled already
+
+
+def block_lanes(target: Target, trials: int) -> int:
+    """The trials in a block of a run. There are only two sizes, so that little is compiled."""
+    long = min(GROWTH * target.lanes, power_of_two_under(target.tuning.block // (ROOM * target.laws.size)))
+    return max(long, target.lanes) if trials >= FEWEST_LONG_BLOCKS * long else target.lanes
+
+
+class _Expected(NamedTuple):
+    """The weight that a run should find from each height up, going by the pilot's draws."""
+
+    sign: np.ndarray  # that makes a value a height
+    negated_heights: Any  # ascending, and padded to one length
+    log_weights: np.ndarray
+
+    @classmethod
+    def of(cls, fit: pilot.Fit, trials: int) -> _Expected:
+        survey = fit.survey
+        arrays = -survey.heights, survey.log_tails + np.log(trials)
+        padded = (np.pad(array, (0, pilot.MOST_TUNING - len(array)), mode="edge") for array in arrays)
+        return cls(np.array(float(fit.tail.sign)), *padded)
+
+    def log_weights_from(self, values: Array) -> Array:
+        """From the height of each of `values` up, or from the pilot's highest draw if that is lower."""
+        negated_heights = jnp.maximum(-self.sign * values, self.negated_heights[0])
+        return lookup(self.log_weights, count_up_to(self.negated_heights, negated_heights) - 1)
+
+
+@functools.partial(kernel, static_argnames="lanes")
+def _start(binning: Binning, lanes: int) -> Running:
+    return Running.start(binning, KINDS, lanes)
+
+
+@kernel
+def _add(
+    running: Running,
+    settings: tuple[Binning, Layout, _Expected],
+    draws: Draws,
+    values: Array,
+    log_densities: tuple[Array, Array],
+) -> Running:
+    """`running` with one more block."""
+    binning, layout, expected = settings
+    log_excess = jnp.where(draws.kept, layout.log_excess(draws.cells), -jnp.inf)
+    log_weights, log_without = (log_excess - log_density for log_density in log_densities)
+    return running.add(binning, values, kinds_of(log_weights, log_without, expected.log_weights_from(values)))
+
+
+_finish = kernel(Running.finish)
+
+
+class Weighing:
+    """Draws from a fitted proposal and tallies the weights, for a run of `trials` in all."""
+
+    def __init__(self, fit: pilot.Fit, ties: Ties, binning: Binning, trials: int) -> None:
+        self.proposal = fit.proposal
+        self.target = fit.tail.target
+        self.ties = ties
+        self.binning = binning
+        self.expected = _Expected.of(fit, trials)
+        self.lanes = block_lanes(self.target, trials)
+
+    def tally(self, seed: Seed, trials: int) -> tuple[Tally, Summary]:
+        """One unit's. Only if it shows a NaN or a value in doubt is the unit done again, with the host's help."""
+        tally, summary = self._tally(seed, trials, settle=False)
+        has_nan = tally.log_mass[:, -1].max() > -np.inf
+        if has_nan or self.ties.any_in_doubt(np.sort(tally.high[:-1])):
+            return self._tally(seed, trials, settle=True)
+        return tally, summary
+
+    def _tally(self, seed: Seed, trials: int, *, settle: bool) -> tuple[Tally, Summary]:
+        placed = self.target.bound, self.binning, self.target.layout, self.expected
+        bound, binning, layout, expected = jax.device_put(placed)
+        mixture = self.proposal.mixture()
+        tile = self.proposal.tile(self.lanes)
+        running = _start(binning, self.lanes)
+        for draws in self.proposal.blocks(seed, trials, self.lanes):
+            values = score(bound, layout, draws.cells)
+            if settle:
+                values = self._settled(*jax.device_get((values, draws.cells, draws.kept)))
+            log_densities = density.log_densities(mixture, (draws.cells, draws.components), tile)
+            running = _add(running, (binning, layout, expected), draws, values, log_densities)
+        return jax.device_get(_finish(running, binning))
+
+    def _settled(self, values: np.ndarray, cells: np.ndarray, kept: np.ndarray) -> np.ndarray:
+        """`values` with those in doubt settled by their `cells`. Raises ValueError for a NaN."""
+        log_excess = np.where(kept, self.target.log_excess(cells), -np.inf)
+        return self.ties.settled(self.target.checked(values, cells, log_excess), self.target.inputs(cells))

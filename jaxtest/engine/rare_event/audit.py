@@ -23,8 +23,8 @@ from jaxtest.engine.rare_event.candidates import (
     varied,
 )
 from jaxtest.engine.rare_event.drawing import draw
-from jaxtest.engine.rare_event.proposals import Proposal
-from jaxtest.engine.rare_event.search import NOISE, Tail, depths_of
+from jaxtest.engine.rare_event.proposals import NOISE, Proposal
+from jaxtest.engine.rare_event.search import Tail, depths_of
 from jaxtest.engine.rare_event.targets import Target, slopes
 from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
@@ -143,15 +143,10 @@ def _finding(target: Target, height: float, team: Candidates, points: _Points) -
     return Finding(height, points.log_weights, log_masses, team, affinities)
 
 
-def _standardised(target: Target, laws: np.ndarray) -> np.ndarray:
-    """Coordinates [laws, cells] in which the draws from any law have about unit variance."""
-    return 2 * np.sqrt(laws * target.sizes[:, None]).reshape(len(laws), target.laws.size)
-
-
 def found_again(proposal: Proposal, findings: Sequence[Finding]) -> np.ndarray:
     """The places of the proposal's tilts that a candidate came upon from somewhere else."""
     laws, _, parents = joined(*(finding.candidates for finding in findings))
-    tilts, laws, parents = (_standardised(proposal.target, each) for each in (proposal.tilts, laws, parents))
+    tilts, laws, parents = (proposal.target.standardised(each) for each in (proposal.tilts, laws, parents))
     travelled = np.linalg.norm(laws - parents, axis=1) > 2 * NOISE
     return np.flatnonzero((cdist(tilts, laws[travelled]) < NOISE).any(axis=1))
 

@@ -130,5 +130,14 @@ def parts(mixture: Mixture, block: tuple[Array, Array]) -> tuple[Array, Array]:
     The `block` is the draws' cells and the log of the mixture over the base law there.
     """
     cells, log_mixture = block
-    log_terms = mixture.tilts.log_terms(cells).reshape(-1, len(log_mixture)), mixture.ladder_log_terms(cells)
-    return jax.tree.map(lambda logs: jnp.exp((logs - log_mixture).astype(jnp.float32)), log_terms)
+    counts = cells.astype(float)
+
+    def parts_of(log_terms: Array) -> Array:
+        return jnp.exp((log_terms - log_mixture).astype(jnp.float32))
+
+    def with_bundle(index: Array, done: Array) -> Array:
+        return done.at[index].set(unfused(index, lambda: parts_of(mixture.tilts.bundle(index).log_terms(counts))))
+
+    empty = jnp.zeros((*mixture.tilts.log_shares.shape, len(log_mixture)), jnp.float32)
+    of_tilts = lax.fori_loop(np.int32(0), mixture.tilts.used, with_bundle, empty)
+    return of_tilts.reshape(-1, len(log_mixture)), parts_of(mixture.ladder_log_terms(cells))

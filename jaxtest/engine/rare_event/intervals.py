@@ -18,7 +18,8 @@ from jax import Array
 from scipy.special import log_expit, ndtri
 
 from jaxtest.engine.rare_event.audit import STEP, Finding
-from jaxtest.engine.rare_event.pilot import BASE_SHARE, Fit
+from jaxtest.engine.rare_event.pilot import Fit
+from jaxtest.engine.rare_event.shares import BASE_SHARE
 from jaxtest.engine.weighted import Tally
 from jaxtest.results import Estimate
 

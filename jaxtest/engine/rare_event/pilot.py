@@ -12,8 +12,9 @@ import numpy as np
 from scipy.special import rel_entr
 
 from jaxtest.engine.rare_event.audit import Auditor, Finding, Survey, found_again
-from jaxtest.engine.rare_event.proposals import Proposal
-from jaxtest.engine.rare_event.search import NOISE, Tail, depths_of, lawful, search
+from jaxtest.engine.rare_event.proposals import NOISE, Proposal
+from jaxtest.engine.rare_event.search import Tail, depths_of, lawful, search
+from jaxtest.engine.rare_event.shares import Moments, with_floors
 from jaxtest.engine.rare_event.targets import Target, slopes
 from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
@@ -27,9 +28,7 @@ RAYS = 24  # tilts on the lines towards the other class
 LEAST_COUNT = 1e-3  # that a tilt expects in any column
 BETWEEN_PER_CELL, MOST_BETWEEN = 16, 256  # tilts in random directions
 DEPTH_JITTER = 0.3  # and the deviation of their depths from the searches' own
-BASE_SHARE, EVEN_SHARE = 0.1, 0.2  # kept for the base law, and for all components alike, whatever the pilot saw
 TUNINGS = 2  # before the audit
-TUNING_STEPS = 6  # on one set of draws
 TUNING_SHARE, FEWEST_TUNING, MOST_TUNING, MOST_TUNING_CELLS = 16, 2**12, 2**15, 2**23  # one draw for this many trials
 GOAL_VOTES = 5  # the goals together count this many times as much as the rest of the curve
 RETUNING = 2**13  # draws at most for a tuning after it, which starts from good shares
@@ -107,18 +106,6 @@ def _ladder(target: Target, reach: float) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([alphas, alphas[RUNGS // 2 - 1 :: 2] + 0.5 * possible, [0.3 * possible]]), widths
 
 
-def _with_floors(proposal: Proposal, shares: np.ndarray) -> np.ndarray:
-    """`shares` scaled to leave BASE_SHARE to the base law and EVEN_SHARE to the kinds of component, evenly.
-
-    The tilts that an audit added count as a kind, so that tuning on a few draws cannot starve them.
-    """
-    even = 1 / np.bincount(proposal.kinds)[proposal.kinds]
-    even[proposal.added] = 1 / max(int(proposal.added.sum()), RUNGS)  # none gets more than a ladder's rung
-    mixed = (1 - BASE_SHARE - EVEN_SHARE) * shares / shares.sum() + EVEN_SHARE * even / even.sum()
-    mixed[0] += BASE_SHARE
-    return mixed
-
-
 class Fit(NamedTuple):
     """A proposal for a tail, the pilot's view of that tail, and the audit's findings, if there was one."""
 
@@ -137,24 +124,14 @@ class Fit(NamedTuple):
         return self.heights[np.searchsorted(log_tails, np.log(levels) + log_tails[-1])]
 
 
-def _pulls(log_terms: np.ndarray, ranks: np.ndarray, votes: np.ndarray) -> np.ndarray:
-    """Each draw's share in the second moment of every tail that holds it, added up by the tails' `votes`.
+def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.ndarray, *, trim: bool) -> Fit:
+    """Move the shares towards the least sum of log variances, over the goals and, with fewer votes, `levels`.
 
-    A draw is in the first `ranks` of the nested tails.
+    With `trim`, the tilts that no tail needs are then dropped.
     """
-    moments = np.full(len(votes) + 1, -np.inf)
-    np.logaddexp.at(moments, ranks, log_terms)
-    moments = np.logaddexp.accumulate(moments[:0:-1])[::-1]
-    log_votes = np.where(moments > -np.inf, np.log(votes) - moments, -np.inf)
-    return np.exp(log_terms + np.append(-np.inf, np.logaddexp.accumulate(log_votes))[ranks])
-
-
-def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.ndarray) -> Fit:
-    """Move the shares towards the least sum of log variances, over the goals and, with fewer votes, `levels`."""
     cells, log_excess, components = proposal.sample(seed, trials)
     heights = tail.heights(cells, log_excess)
     log_mixture = proposal.log_density(cells)
-    ratios = proposal.parts(cells, log_mixture) / proposal.shares[:, None].astype(np.float32)
     log_weights = log_excess - log_mixture
     if not len(levels):  # no search gave any, so take the upper half of the draws
         levels = np.quantile(heights, np.linspace(0.5, 0.99, 16), method="lower")
@@ -163,12 +140,11 @@ def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.nd
     levels = np.append(tail.goals, levels)
     votes = votes[np.argsort(levels, kind="stable")]
     ranks = np.searchsorted(np.sort(levels), heights, side="right")
-    for _ in range(TUNING_STEPS):
-        # The new mixture over the one that was drawn from. einsum, unlike BLAS, rounds alike on any number of cores.
-        change = np.einsum("c,cm->m", proposal.shares.astype(np.float32), ratios).astype(float)
-        pulls = _pulls(2 * log_weights - np.log(change), ranks, votes) / change
-        gains = np.einsum("cm,m->c", ratios, pulls.astype(np.float32)).astype(float)
-        proposal.shares = _with_floors(proposal, proposal.shares * np.sqrt(gains + 1e-30))
+    moments = Moments(proposal, proposal.parts(cells, log_mixture), log_weights, ranks, votes)
+    proposal.shares = moments.tuned()
+    if trim:
+        proposal.drop(~moments.needed(proposal.shares, components))
+        proposal.shares = with_floors(proposal, proposal.shares)
     order = np.argsort(-heights, kind="stable")
     log_tails = np.logaddexp.accumulate(log_weights[order])
     return Fit(
@@ -195,7 +171,7 @@ def _repaired(fit: Fit, findings: Sequence[Finding], spare: np.ndarray, trials: 
     shares = proposal.shares.copy()
     # Small parts start with more than their due, so that the next tuning sees some of their draws.
     shares[places] = np.sqrt(parts) / np.sqrt(parts).sum() * min(parts.sum(), 1)
-    repaired.shares = _with_floors(repaired, shares)
+    repaired.shares = with_floors(repaired, shares)
     return repaired
 
 
@@ -228,14 +204,20 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
         reach = max(reach, 1.1 * float(np.median(depths_of(target, centres))))  # a little past the goals
     tilts = np.concatenate([base, _rays(target, reach), *found])
     proposal = Proposal(target, tilts, *_ladder(target, reach), rays=RAYS)
-    proposal.shares = _with_floors(proposal, proposal.shares)
-    if trials >= LONG_RUN:
+    is_long = trials >= LONG_RUN
+    if is_long:
         proposal.tabulate()
+        first = 1 + RAYS
+        for laws in found:
+            proposal.merge(np.arange(first, first + len(laws)))
+            first += len(laws)
+    proposal.shares = with_floors(proposal, (proposal.shares > 0) * 1.0)
     draws = int(np.clip(trials // TUNING_SHARE, FEWEST_TUNING, MOST_TUNING))
     draws = min(draws, max(MOST_TUNING_CELLS // target.laws.size, 16))
 
     def tuned(proposal: Proposal, turn: int) -> Fit:
-        return _tune(proposal, tail, (*seed, "tune", turn), draws if turn < TUNINGS else min(draws, RETUNING), levels)
+        count = draws if turn < TUNINGS else min(draws, RETUNING)
+        return _tune(proposal, tail, (*seed, "tune", turn), count, levels, trim=is_long and turn == 0)
 
     for turn in range(TUNINGS):
         fitted = tuned(proposal, turn)

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from jaxtest.engine.rare_event import density, drawing, ladders
 from jaxtest.engine.rare_event.drawing import Draws
@@ -21,6 +22,8 @@ from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
 
 TILT, DIRICHLET, RESHUFFLE = range(3)  # the kinds of component
+NOISE = 2.5  # standard deviations by which a search may be off
+SAME = 1.0  # and within which tilts draw so nearly alike that their mean serves for them all
 LEAST_EVENNESS = 0.25  # of a reshuffle's Dirichlet parameters, so that a rare symbol can still go to both samples
 
 
@@ -71,6 +74,28 @@ class Proposal:
     def tabulate(self) -> None:
         """Look the ladders' terms up from now on, which a long run repays."""
         self._ladders = self._ladders.tabulated()
+
+    def merge(self, places: np.ndarray) -> None:
+        """Among the tilts at `places`, put the mean of each set that are nearly the same in place of the set."""
+        positions = self.target.standardised(self.tilts[places])
+        is_left = np.ones(len(places), bool)
+        dropped = np.zeros(len(self.kinds), bool)
+        for first, are_near in enumerate(cdist(positions, positions) < SAME):
+            if is_left[first]:
+                same = places[are_near & is_left]
+                self.tilts[same[0]] = self.tilts[same].mean(axis=0)
+                dropped[same[1:]] = True
+                is_left &= ~are_near
+        self.drop(dropped)
+
+    def drop(self, dropped: np.ndarray) -> None:
+        """Take the share from each tilt that is `dropped`. The tilts near one still count as found more than once."""
+        places = np.flatnonzero(dropped & (self.shares > 0))
+        positions = self.target.standardised(self.tilts)
+        are_near = cdist(positions, positions[places]) < NOISE
+        are_other_finds = self._finds[: len(self.tilts), None] != self._finds[places]
+        self.by_chance[np.flatnonzero((are_near & are_other_finds).any(axis=1))] = False
+        self.shares[places] = 0
 
     def with_tilts(self, places: np.ndarray, laws: np.ndarray) -> Proposal:
         """A mixture with the same shares, in which an audit's `laws` replace the tilts at `places`."""
@@ -136,15 +161,14 @@ class Proposal:
     def parts(self, cells: np.ndarray, log_density: np.ndarray) -> np.ndarray:
         """The part of the density that is due to each component with a share [components, trials]."""
         mixture = self.mixture()
-        has_share = self.shares > 0
-        is_tilt = self.kinds == TILT
+        in_use = np.flatnonzero(self.shares)
+        tilt_count = np.count_nonzero(self.kinds[in_use] == TILT)
 
         def of_block(block: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
-            of_tilts, of_others = jax.device_get(density.parts(mixture, block))
-            return np.concatenate([of_tilts[: has_share[is_tilt].sum()], of_others[has_share[~is_tilt]]])
+            of_tilts, of_others = map(np.asarray, density.parts(mixture, block))
+            return np.concatenate([of_tilts[:tilt_count], of_others[in_use[tilt_count:] - len(self.tilts)]])
 
-        lanes = self.target.tuning.lanes(max(self.target.laws.size, len(self.kinds) // 4))
-        return in_blocks(of_block, (cells, log_density), lanes)
+        return in_blocks(of_block, (cells, log_density), self.tile(self.target.lanes))
 
     def tile(self, lanes: int) -> int:
         """How many of a block's `lanes` to work out densities for at a time."""

@@ -18,7 +18,6 @@ from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
 
 BATCH = 2**21  # cells that searches running side by side may hold
-NOISE = 2.5  # the depth by which a search may be off
 
 # The sizes of a step.
 DRAWS_PER_ELITE = 16  # a search moves to the mean of its best draws, the elite, which are one in this many

@@ -14,6 +14,7 @@ from jaxtest.engine.rare_event import pilot
 from jaxtest.engine.rare_event.drawing import draw
 from jaxtest.engine.rare_event.intervals import KINDS, Side, audited_tails, falling_tail
 from jaxtest.engine.rare_event.search import Tail
+from jaxtest.engine.rare_event.shares import BASE_SHARE
 from jaxtest.engine.rare_event.targets import Target
 from jaxtest.engine.rare_event.weighing import Weighing, block_lanes
 from jaxtest.engine.ties import Inputs, Ties
@@ -73,7 +74,7 @@ class Weighted:
         log_squares = self.bins.tally.log_mass[2:4]
         log_sums = np.logaddexp.reduce(log_weights, axis=1)
         variance = (np.exp(log_squares - 2 * log_sums[:, None]) * influence**2).sum()
-        heaviest = np.exp(-log_sums.min()) / pilot.BASE_SHARE
+        heaviest = np.exp(-log_sums.min()) / BASE_SHARE
         z = ndtri((1 + self.confidence) / 2)
         margin = z * np.sqrt(variance) + z**2 * heaviest
         return Estimate.from_values(auc, max(low - margin, 0.0), min(high + margin, 1.0))

@@ -112,6 +112,10 @@ class Target:
         """Each sample's counts [|A|, trials]."""
         return dict(zip(self.bound.samples, self.layout.samples(cells), strict=True))
 
+    def standardised(self, laws: np.ndarray) -> np.ndarray:
+        """Coordinates [laws, cells] in which the draws from any of `laws` have about unit variance."""
+        return 2 * np.sqrt(laws * self.sizes[:, None]).reshape(len(laws), self.laws.size)
+
     def inputs(self, cells: np.ndarray) -> Inputs:
         """The counts of any of these trials, for `Ties`."""
         return lambda trials: self.counts(cells[..., trials])

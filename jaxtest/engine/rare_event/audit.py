@@ -239,9 +239,8 @@ class Auditor:
         nothing = _Points(np.zeros((*target.laws.shape, 0)), *np.zeros((3, 0)))
         if not len(candidates.aims):
             return nothing
-        centres = np.repeat(np.moveaxis(candidates.laws, 0, -1), DRAWS, axis=-1)
         aims = np.repeat(candidates.aims, DRAWS)
-        cells = draw(target, seed, centres)
+        cells = draw(target, seed, candidates.laws, DRAWS)
         log_excess = target.log_excess(cells)
         hits = (self.tail.heights(cells, log_excess) >= aims) & (log_excess > -np.inf)
         if not hits.any():

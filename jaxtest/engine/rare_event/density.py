@@ -7,12 +7,12 @@ quicker and changes a weight by a few parts in ten million.
 import functools
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxtest.engine.devices import kernel
+from jaxtest.engine.rare_event.kernels import by_tiles
 from jaxtest.engine.rare_event.ladders import Ladder
 from jaxtest.fusion import lookup, unfused
 from jaxtest.numerics import log
@@ -119,8 +119,7 @@ def log_densities(mixture: Mixture, block: tuple[Array, Array], tile: int) -> tu
 
     The `block` is the draws' cells and components. It is worked through `tile` lanes at a time.
     """
-    tiles = jax.tree.map(lambda array: jnp.moveaxis(array.reshape(*array.shape[:-1], -1, tile), -2, 0), block)
-    return jax.tree.map(jnp.ravel, lax.map(functools.partial(_log_densities, mixture), tiles))
+    return by_tiles(functools.partial(_log_densities, mixture), block, tile)
 
 
 @kernel

@@ -1,36 +1,42 @@
 """The kernels that draw a proposal's components. They know no statistic, so a sweep compiles each of them once."""
 
 import functools
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxtest.engine.devices import kernel
+from jaxtest.engine.rare_event.kernels import by_tiles, count_up_to
 from jaxtest.engine.rare_event.targets import Target
-from jaxtest.engine.scoring import in_blocks
 from jaxtest.fusion import lookup, unfused
 from jaxtest.numerics import inverse_root, log, log1p
 from jaxtest.sampling import bits, inversion
 from jaxtest.sampling.bits import Seed
 
 TINY = 1e-300  # the least Dirichlet parameter, which keeps clear of denormals
+# Components are padded to this many, so that the searches, the audit and every proposal share one compiled kernel.
+MOST_COMPONENTS = 2**10
+MOST_PADDED_CELLS = 2**20  # long alphabets, which have neither searches nor an audit, are padded less
 
 
 class Draws(NamedTuple):
     """A block of trials from a mixture."""
 
-    cells: Array  # [groups, columns, lanes]
-    components: Array  # [lanes]: the one that made each
-    kept: Array  # [lanes]: false for the lanes past the last trial, and for reshuffles that failed
+    cells: Any  # [groups, columns, lanes]
+    components: Any  # [lanes]: the one that made each
+    kept: Any  # [lanes]: false for the lanes past the last trial, and for reshuffles that failed
 
 
 class Components(NamedTuple):
-    """What a mixture's components draw before any reshuffle: see `draw`."""
+    """Dirichlet-multinomials that take turns to draw. An infinite concentration gives a multinomial."""
 
     centres: np.ndarray  # [groups, columns, components]
     concentrations: np.ndarray  # [groups, components]
+    ends: np.ndarray  # [components]: how many trials have been drawn when each one's turn ends
 
 
 class Reshuffles(NamedTuple):
@@ -42,17 +48,6 @@ class Reshuffles(NamedTuple):
     last: np.ndarray  # the commonest symbol, which evens the sizes
     evenness: np.ndarray  # [columns, reshuffles]: the concentration of each symbol's deal
     first: np.ndarray  # the number of the first such component
-
-
-def count_up_to(ascending: Array, values: Array) -> Array:
-    """How many of `ascending` are at most each of `values`, in a third of the time that `jnp.searchsorted` takes."""
-    halvings = len(ascending).bit_length()
-
-    def narrow(halving: Array, count: Array) -> Array:
-        more = count + (np.int32(2 ** (halvings - 1)) >> halving)
-        return jnp.where((more <= len(ascending)) & (lookup(ascending, more - 1) <= values), more, count)
-
-    return lax.fori_loop(np.int32(0), np.int32(halvings), narrow, jnp.zeros(values.shape, jnp.int32))
 
 
 def _log_gamma_variates(states: Array, shape: Array) -> Array:
@@ -81,7 +76,10 @@ def _log_gamma_variates(states: Array, shape: Array) -> Array:
 
 
 def _dirichlet_multinomials(states: Array, centres: Array, concentrations: Array, sizes: Array) -> Array:
-    """Cells [groups, columns, lanes] for the trials with these `states`. See `draw` for the rest."""
+    """Cells [groups, columns, lanes] for the trials with these `states`, about `centres` of that shape.
+
+    `concentrations` and `sizes` broadcast to [groups, lanes].
+    """
     groups, columns, lanes = centres.shape
     # The groups are drawn side by side, as if they were more trials.
     states = unfused(states, lambda: bits.word(states, jnp.arange(groups)[:, None]).ravel())
@@ -101,50 +99,77 @@ def _dirichlet_multinomials(states: Array, centres: Array, concentrations: Array
     return cells.reshape(columns, groups, lanes).swapaxes(0, 1)
 
 
-@kernel
-def cells_about(stream: Array, sizes: Array, block: tuple[Array, Array, Array]) -> Array:
-    """The cells of a `block`: its trials' numbers, centres and concentrations."""
-    trials, centres, concentrations = block
-    return _dirichlet_multinomials(bits.word(stream, trials), centres, concentrations, sizes[:, None])
+@functools.partial(kernel, static_argnames=("lanes", "tile"))
+def _block(components: Components, sizes: Array, stream: Array, first: Array, lanes: int, tile: int) -> Draws:
+    """The trials from `first` on."""
+
+    def draw_tile(trials: Array) -> Draws:
+        kept = trials < components.ends[-1]
+        chosen = unfused(trials, lambda: jnp.where(kept, count_up_to(components.ends, trials), 0))
+        centres = _picked(components.centres, chosen)
+        concentrations = _picked(components.concentrations, chosen)
+        cells = _dirichlet_multinomials(bits.word(stream, trials), centres, concentrations, sizes[:, None])
+        return Draws(cells, chosen, kept)
+
+    return by_tiles(draw_tile, first + jnp.arange(lanes, dtype=jnp.int32), tile)
 
 
-def draw(target: Target, seed: Seed, centres: np.ndarray, concentrations: np.ndarray | float = np.inf) -> np.ndarray:
-    """Dirichlet-multinomial cells [groups, columns, trials] about `centres` of that shape.
+def _picked(table: Any, chosen: Array) -> Array:
+    """`table[..., chosen]`"""
+    starts = jnp.arange(0, table.size, table.shape[-1], dtype=jnp.int32).reshape(*table.shape[:-1], 1)
+    return unfused(chosen, lambda: lookup(table.ravel(), starts + chosen))
 
-    `concentrations` broadcast to [groups, trials]. An infinite one gives a multinomial.
+
+def blocks(target: Target, seed: Seed, components: Components, lanes: int) -> Iterator[Draws]:
+    """All the trials of `components`, in blocks that stay on the device."""
+    padding = max(min(MOST_COMPONENTS, MOST_PADDED_CELLS // target.laws.size) - len(components.ends), 0)
+    places = np.arange(len(components.ends) + padding)
+    padded = Components(*(np.take(field, places, axis=-1, mode="clip") for field in components))
+    settings = jax.device_put((padded._replace(ends=padded.ends.astype(np.int32)), target.sizes, bits.stream(*seed)))
+    for first in range(0, components.ends[-1], lanes):
+        yield _block(*settings, np.int32(first), lanes, target.tile(lanes))
+
+
+def on_host(blocks: Iterable[Draws], trials: int) -> Draws:
+    """The first `trials` of some blocks, joined in NumPy."""
+    return Draws(*(np.concatenate(field, axis=-1)[..., :trials] for field in zip(*blocks, strict=True)))
+
+
+def draw(target: Target, seed: Seed, centres: np.ndarray, each: int, concentrations: Any = np.inf) -> np.ndarray:
+    """Cells [groups, columns, centres × each]: that many draws about each of `centres` [centres, groups, columns].
+
+    `concentrations` broadcast to [groups, centres].
     """
-    groups, _, trials = centres.shape
-    arrays = np.arange(trials), centres, np.broadcast_to(concentrations, (groups, trials))
-    return in_blocks(functools.partial(cells_about, bits.stream(*seed), target.sizes), arrays, target.lanes)
+    concentrations = np.broadcast_to(concentrations, (len(target.sizes), len(centres)))
+    batches = []
+    for first in range(0, len(centres), MOST_COMPONENTS):
+        batch = slice(first, first + MOST_COMPONENTS)
+        ends = each * np.arange(1, len(centres[batch]) + 1)
+        components = Components(np.moveaxis(centres[batch], 0, -1), concentrations[:, batch], ends)
+        batches.append(on_host(blocks(target, (*seed, first), components, target.lanes), ends[-1]).cells)
+    return np.concatenate(batches, axis=-1)
 
 
-@functools.partial(kernel, static_argnames="lanes")
-def choose(
-    components: Components, ends: Array, first: Array, lanes: int
-) -> tuple[tuple[Array, Array, Array], Array, Array]:
-    """For the trials from `first` on: the block that `cells_about` takes, each one's component, and whether it is kept.
+@functools.partial(kernel, static_argnames="tile")
+def reshuffled(reshuffles: Reshuffles, stream: Array, draws: Draws, tile: int) -> Draws:
+    """`draws`, in which the trials of the `reshuffles` have been dealt out again."""
 
-    The components take turns, each until the trial that `ends` gives for it.
-    """
-    trials = first + jnp.arange(lanes)
-    kept = trials < ends[-1]
-    chosen = unfused(ends, lambda: jnp.where(kept, count_up_to(ends, trials.astype(jnp.int32)), 0))
-    centres, concentrations = (jnp.take(table, chosen, axis=-1, mode="clip") for table in components)
-    return (trials, centres, concentrations), chosen, kept
+    def reshuffle_tile(block: tuple[Array, Draws]) -> Draws:
+        states, draws = block
+        has_any = (draws.components >= reshuffles.first).any()
+        return lax.cond(has_any, lambda: _dealt(reshuffles, states, draws), lambda: draws)
+
+    return by_tiles(reshuffle_tile, (bits.states(stream, 0, len(draws.kept)), draws), tile)
 
 
-@kernel
-def reshuffled(reshuffles: Reshuffles, stream: Array, trials: Array, draws: Draws) -> Draws:
-    """`draws`, in which the trials of the `reshuffles` have been dealt out again.
-
-    A deal fails if the commonest symbol has too few counts to even the sizes.
-    """
+def _dealt(reshuffles: Reshuffles, states: Array, draws: Draws) -> Draws:
+    """A deal fails if the commonest symbol has too few counts to even the sizes."""
     first, second = reshuffles.pair
     pooled = draws.cells[first] + draws.cells[second]
     columns, lanes = pooled.shape
     centres = jnp.broadcast_to(reshuffles.chances[:, None], (columns, 2, lanes))
-    evenness = jnp.take(reshuffles.evenness, draws.components - reshuffles.first, axis=-1, mode="clip")
-    dealt = _dirichlet_multinomials(bits.word(stream, trials), centres, evenness, pooled)[:, 0]
+    evenness = _picked(reshuffles.evenness, jnp.maximum(draws.components - reshuffles.first, 0))
+    dealt = _dirichlet_multinomials(states, centres, evenness, pooled)[:, 0]
     lacking = reshuffles.size - dealt.sum(axis=0)
     dealt = dealt.at[reshuffles.last].add(lacking.astype(dealt.dtype))
     evened = (dealt[reshuffles.last] >= 0) & (dealt[reshuffles.last] <= pooled[reshuffles.last])

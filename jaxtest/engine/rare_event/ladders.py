@@ -5,6 +5,7 @@ A long run looks the terms up by count, and so works each out only once.
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,14 +16,18 @@ from scipy.special import gammaln
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.rare_event.drawing import TINY, Reshuffles
 from jaxtest.engine.rare_event.targets import Target, log_gamma, slopes
+from jaxtest.fusion import unfused
 
 TABLE_WIDTH = 16  # components in a row of a table. XLA does not vectorise the lookup of a shorter row.
 TABLE_LENGTHS = 2**12, 2**15, 2**18  # tables are padded to these rows, so that few shapes compile. The last is 32 MB.
-UNROLLED = 32  # lookups that are added up in one pass over the lanes
+MOST_AT_ONCE = 16  # lookups that are added up in one pass over the lanes
 
 
 class Ladder(NamedTuple):
-    """The terms of several components. A `table` has a row for each term and count, from that term's first row on."""
+    """The terms of several components. A `table` has a row for each term and count, from that term's first row on.
+
+    Its spare rows, of which there is at least one, are 0.
+    """
 
     starts: np.ndarray  # [components, terms]
     signs: np.ndarray  # [terms]
@@ -42,17 +47,20 @@ class Ladder(NamedTuple):
 
     def tabulated(self) -> Ladder:
         """The same with a table, unless that would be too long."""
-        length = next((length for length in TABLE_LENGTHS if length >= self.first_rows[-1]), None)
+        length = next((length for length in TABLE_LENGTHS if length > self.first_rows[-1]), None)
         return self if length is None else self._replace(table=_table(self, length))
 
 
 def _looked_up(table: Array, rows: Array) -> Array:
     """The sum [TABLE_WIDTH, lanes] of the `rows` [terms, lanes] of a table."""
+    terms, lanes = rows.shape
+    passes = math.ceil(terms / MOST_AT_ONCE)
+    rows = jnp.pad(rows.astype(jnp.uint32), ((0, -terms % passes), (0, 0)), constant_values=len(table) - 1)
 
-    def add(total: Array, rows: Array) -> tuple[Array, None]:
-        return total + table.at[rows.astype(jnp.uint32)].get(mode="clip"), None
+    def add(total: Array, some: Array) -> tuple[Array, None]:
+        return total + unfused(some, lambda: sum(table.at[row].get(mode="clip") for row in some)), None
 
-    return lax.scan(add, jnp.zeros((rows.shape[1], TABLE_WIDTH)), rows, unroll=UNROLLED)[0].T
+    return lax.scan(add, jnp.zeros((lanes, TABLE_WIDTH)), rows.reshape(passes, -1, lanes))[0].T
 
 
 @functools.partial(kernel, static_argnames="length")
@@ -61,6 +69,7 @@ def _table(ladder: Ladder, length: int) -> Array:
     terms = jnp.searchsorted(ladder.first_rows[1:-1], rows, side="right")
     counts = rows - ladder.first_rows[terms]
     entries = ladder.signs[terms] * log_gamma(ladder.starts[:, terms] + counts)
+    entries = jnp.where(rows < ladder.first_rows[-1], entries, 0)
     return jnp.pad(entries.T, ((0, 0), (0, TABLE_WIDTH - len(entries))))
 
 

@@ -107,14 +107,14 @@ class Proposal:
         proposal.by_chance = self.by_chance & ~replaced
         return proposal
 
-    def _components(self) -> drawing.Components:
+    def _components(self, ends: np.ndarray) -> drawing.Components:
         totals = self._dirichlets.sum(axis=-1)
         # A reshuffle starts from a draw of the base law.
         bases = self.tilts[[0] * np.count_nonzero(self.kinds == RESHUFFLE)]
         centres = np.concatenate([self.tilts, self._dirichlets / totals[..., None], bases])
         concentrations = np.full((len(self.target.sizes), len(self.kinds)), np.inf)
         concentrations[:, self.kinds == DIRICHLET] = totals.T
-        return drawing.Components(np.moveaxis(centres, 0, -1), concentrations)
+        return drawing.Components(np.moveaxis(centres, 0, -1), concentrations, ends)
 
     def blocks(self, seed: Seed, trials: int, lanes: int) -> Iterator[Draws]:
         """That many `trials`, in blocks that stay on the device.
@@ -124,22 +124,18 @@ class Proposal:
         """
         offset = float(bits.stream(*seed, "offset")) / 2**64
         cumulative = np.cumsum(self.shares)
-        ends = np.ceil(cumulative / cumulative[-1] * trials - offset).astype(np.int32)
+        ends = np.ceil(cumulative / cumulative[-1] * trials - offset).astype(int)
         ends[cumulative == cumulative[-1]] = trials
         unshuffled = ends[self.kinds != RESHUFFLE][-1]
-        components, placed_ends, sizes = jax.device_put((self._components(), ends, self.target.sizes))
-        stream = bits.stream(*seed)
-        for first in range(0, trials, lanes):
-            block, chosen, kept = drawing.choose(components, placed_ends, np.int64(first), lanes)
-            draws = Draws(drawing.cells_about(stream, sizes, block), chosen, kept)
-            if min(first + lanes, trials) > unshuffled:
-                draws = drawing.reshuffled(self._reshuffles, bits.stream(*seed, "reshuffle"), block[0], draws)
+        for index, draws in enumerate(drawing.blocks(self.target, seed, self._components(ends), lanes)):
+            if min((index + 1) * lanes, trials) > unshuffled:
+                stream = bits.stream(*seed, "reshuffle", index)
+                draws = drawing.reshuffled(self._reshuffles, stream, draws, self.target.tile(lanes))
             yield draws
 
     def sample(self, seed: Seed, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Cells [groups, columns, trials], the log of the target over the base law at each, and its component."""
-        blocks = jax.device_get(list(self.blocks(seed, trials, self.target.lanes)))
-        cells, components, kept = (np.concatenate(field, axis=-1)[..., :trials] for field in zip(*blocks, strict=True))
+        cells, components, kept = drawing.on_host(self.blocks(seed, trials, self.target.lanes), trials)
         return cells, np.where(kept, self.target.log_excess(cells), -np.inf), components
 
     def mixture(self) -> density.Mixture:
@@ -155,7 +151,7 @@ class Proposal:
     def log_density(self, cells: np.ndarray) -> np.ndarray:
         """The log of the mixture over the base law [trials]."""
         lanes = self.target.lanes
-        of_block = functools.partial(density.log_densities, self.mixture(), tile=self.tile(lanes))
+        of_block = functools.partial(density.log_densities, self.mixture(), tile=self.target.tile(lanes))
         return in_blocks(of_block, (cells, np.zeros(cells.shape[-1], np.int32)), lanes)[0]
 
     def parts(self, cells: np.ndarray, log_density: np.ndarray) -> np.ndarray:
@@ -168,10 +164,4 @@ class Proposal:
             of_tilts, of_others = map(np.asarray, density.parts(mixture, block))
             return np.concatenate([of_tilts[:tilt_count], of_others[in_use[tilt_count:] - len(self.tilts)]])
 
-        return in_blocks(of_block, (cells, log_density), self.tile(self.target.lanes))
-
-    def tile(self, lanes: int) -> int:
-        """How many of a block's `lanes` to work out densities for at a time."""
-        if not self.target.tuning.on_cpu:
-            return lanes
-        return min(lanes, self.target.tuning.lanes(self.target.laws.size + 4 * density.BUNDLE))
+        return in_blocks(of_block, (cells, log_density), self.target.tile(self.target.lanes))

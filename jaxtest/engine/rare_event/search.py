@@ -107,12 +107,7 @@ class _Searches:
         """Cells [g, c, s × d] about each search's centre, with its temperature times a multinomial's variance."""
         with np.errstate(divide="ignore"):
             concentrations = self.target.sizes[:, None] / (temperatures - 1)
-        return draw(
-            self.target,
-            (*self.seed, step),
-            np.repeat(np.moveaxis(centres, 0, -1), self.draws, axis=-1),
-            np.repeat(concentrations, self.draws, axis=-1),
-        )
+        return draw(self.target, (*self.seed, step), centres, self.draws, concentrations)
 
     def improve(self, centres: np.ndarray, temperatures: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
         """The mean of each search's likeliest high draws, and the height that they had to reach.

@@ -152,8 +152,7 @@ def _scored(target: Target, cells: np.ndarray, log_excess: np.ndarray) -> tuple[
 
 def _typical(target: Target, seed: Seed) -> tuple[np.ndarray, Inputs]:
     """Draws from the base law, which shape the bins and show how far ties lie apart."""
-    centres = np.broadcast_to(target.laws[..., None], (*target.laws.shape, target.lanes))
-    cells = draw(target, seed, centres)
+    cells = draw(target, seed, target.laws[None], target.lanes)
     return _scored(target, cells, target.log_excess(cells))
 
 

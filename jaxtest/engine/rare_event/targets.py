@@ -22,6 +22,9 @@ from jaxtest.numerics import log, stirling_series
 from jaxtest.sources import Hypergeometric, Multinomial
 from jaxtest.tuning import Tuning
 
+import os
+TILE = int(os.environ.get('TILE', 1024))  # trials, at most, whose working arrays stay in a CPU's cache
+
 
 def slopes(centres: np.ndarray, laws: np.ndarray) -> np.ndarray:
     """log(centres / laws), and 0 in the columns that cannot occur."""
@@ -107,6 +110,10 @@ class Target:
     def lanes(self) -> int:
         """The trials in a block."""
         return self.tuning.lanes(self.laws.size)
+
+    def tile(self, lanes: int) -> int:
+        """The trials of a block of `lanes` that a kernel works on at a time."""
+        return min(lanes, TILE, self.lanes) if self.tuning.on_cpu else lanes
 
     def counts(self, cells: np.ndarray) -> dict[str, np.ndarray]:
         """Each sample's counts [|A|, trials]."""

@@ -10,8 +10,9 @@ from jax import Array
 
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.rare_event import density, pilot
-from jaxtest.engine.rare_event.drawing import Draws, count_up_to
+from jaxtest.engine.rare_event.drawing import Draws
 from jaxtest.engine.rare_event.intervals import KINDS, kinds_of
+from jaxtest.engine.rare_event.kernels import count_up_to
 from jaxtest.engine.rare_event.targets import Layout, Target, score
 from jaxtest.engine.ties import Ties
 from jaxtest.engine.weighted import Binning, Running, Summary, Tally
@@ -96,7 +97,7 @@ class Weighing:
         placed = self.target.bound, self.binning, self.target.layout, self.expected
         bound, binning, layout, expected = jax.device_put(placed)
         mixture = self.proposal.mixture()
-        tile = self.proposal.tile(self.lanes)
+        tile = self.target.tile(self.lanes)
         running = _start(binning, self.lanes)
         for draws in self.proposal.blocks(seed, trials, self.lanes):
             values = score(bound, layout, draws.cells)

@@ -1,5 +1,6 @@
 """The `jaxtest` command. The sweep code is imported lazily, so that --help does not wait for JAX."""
 
+import os
 import re
 import shlex
 import signal
@@ -161,4 +162,5 @@ def main() -> None:
         signal.signal(number, _stop)
     sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     warnings.formatwarning = lambda message, *_, **__: f"jaxtest: warning: {message}\n"
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # or one process takes 75% of every GPU it sees
     app(prog_name="jaxtest")

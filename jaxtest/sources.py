@@ -44,7 +44,7 @@ class Multinomial:
         return self.law.shape
 
     def sampler(self, trials: int, tuning: Tuning) -> Sampler:
-        return tables.widened(sampler_for(self.law, self.total, trials, tuning.on_cpu))
+        return tables.widened(sampler_for(self.law, self.total, trials, tuning))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,4 +62,4 @@ class Hypergeometric:
         return self.pooled.shape
 
     def sampler(self, trials: int, tuning: Tuning) -> Sampler:
-        return hypergeometric.Hypergeometric(self.pooled.astype(np.int32), np.int32(self.total))
+        return hypergeometric.build(self.pooled, self.total, trials, tuning)

@@ -23,6 +23,7 @@ def power_of_two_under(number: int) -> int:
     return 1 << max(int(number), 1).bit_length() - 1
 
 
+@jax.tree_util.register_static
 @dataclass(frozen=True)
 class Tuning:
     """How work is cut up. A CPU's pieces stay in its cache, and an accelerator's are long enough to hide a launch.
@@ -38,6 +39,8 @@ class Tuning:
     """
 
     on_cpu: bool
+    in_cache: bool
+    draw_gain: int
     block: int
     most_lanes: int
     lane_counts: int
@@ -49,17 +52,32 @@ class Tuning:
         device = local_devices()[0]
         if device.platform == "cpu":
             return CPU
+        if device.platform != "gpu":
+            raise ValueError(
+                f"jaxtest needs float64 and complex128, and so runs on CPUs and GPUs, but not on {device.platform}. "
+                "Set JAX_PLATFORMS=cpu, or call it under `with jax.default_device(jax.devices('cpu')[0])`"
+            )
         memory = (device.memory_stats() or {}).get("bytes_limit", ASSUMED_MEMORY)
         return Tuning.for_accelerator(min(LARGEST_BLOCK, power_of_two_under(memory // BYTES_PER_COUNT)))
 
     @staticmethod
     def for_accelerator(block: int) -> Tuning:
         """For a GPU that has room for blocks of that many counts."""
-        return Tuning(on_cpu=False, block=block, most_lanes=2**17, lane_counts=2**23, fit_entries=2**25)
+        return Tuning(
+            on_cpu=False,
+            in_cache=False,
+            draw_gain=100,
+            block=block,
+            most_lanes=2**17,
+            lane_counts=2**23,
+            fit_entries=2**25,
+        )
 
     def lanes(self, counts: int) -> int:
         """The trials in one pass of a kernel, where each has that many `counts`."""
         return min(self.most_lanes, power_of_two_under(max(self.lane_counts // max(counts, 1), 2)))
 
 
-CPU = Tuning(on_cpu=True, block=2**20, most_lanes=2**12, lane_counts=2**16, fit_entries=2**17)
+CPU = Tuning(
+    on_cpu=True, in_cache=True, draw_gain=1, block=2**20, most_lanes=2**12, lane_counts=2**16, fit_entries=2**17
+)

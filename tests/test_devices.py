@@ -56,7 +56,7 @@ def as_if_on_a_gpu(monkeypatch):
 @pytest.mark.parametrize("kind", REGIMES)
 def test_samplers_lower_for_cuda(as_if_on_a_gpu, kind):
     p, n = REGIMES[kind]
-    sampler = sampler_for(p, n, 10**9, on_cpu=False)
+    sampler = sampler_for(p, n, 10**9, Tuning.current())
     assert type(sampler).__name__ == kind
     assert lower_for_cuda(blocks.draw_counts, sampler, np.uint64(1), 0, shape=(2, 64)).shape == (2, len(p), 64)
 

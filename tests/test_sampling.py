@@ -1,5 +1,6 @@
 """Each sampler against the exact pmf, and `sample_counts` under JAX's transformations."""
 
+import dataclasses
 import itertools
 
 import chex
@@ -11,8 +12,10 @@ from scipy import special, stats
 
 import jaxtest as jt
 from jaxtest.sampling import alias, bits, inversion, poisson, sampler_for, short, sparse, tables, tree
+from jaxtest.tuning import CPU, Tuning
 
 KEY = jax.random.key(0)
+GPU = Tuning.for_accelerator(2**18)
 
 
 def build(kind, p, n):
@@ -159,6 +162,13 @@ class TestEverySampler:
     def test_a_trial_does_not_depend_on_its_block(self, x64, kind):
         sampler = build(kind, np.array([0.1, 0.45, 0.0, 0.3, 0.15]), 30)
         np.testing.assert_array_equal(draw(sampler, 400_000)[:999], draw(sampler, 999))
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 301])
+@pytest.mark.parametrize("kind", ["tables", pytest.param("inversion", marks=pytest.mark.slow), "poisson"])
+def test_an_accelerator_s_order_of_work_draws_the_same_counts(x64, kind, size):
+    sampler = build(kind, np.random.default_rng(1).permutation(jt.laws.zipf(size, 1.2)), 250)
+    np.testing.assert_array_equal(draw(sampler._replace(tuning=GPU), 999), draw(sampler, 999))
 
 
 @pytest.mark.parametrize("n", [2, 30])
@@ -308,10 +318,11 @@ def test_bad_input(p, n, message):
         jt.sample_counts(KEY, p, n)
 
 
-def test_the_short_form_holds_the_same_types(x64):
+@pytest.mark.parametrize("tuning", [dataclasses.replace(CPU, block=960), GPU], ids=["by table", "by sorting"])
+def test_the_short_form_holds_the_same_types(x64, tuning):
     rng, p = np.random.default_rng(0), jt.laws.zipf(50)
     sequences = {name: np.vstack([rng.choice(50, (9, 8), p=p), np.full((3, 8), 50)]).astype(np.int32) for name in "ab"}
-    form = short.short_form(sequences, {"p": jnp.asarray(p)}, 50, room=120)
+    form = short.short_form(sequences, {"p": jnp.asarray(p)}, 50, tuning)
     np.testing.assert_allclose(form["p"].sum(axis=0), 1)
     for lane in range(8):
         whole = [np.bincount(sequences[name][:9, lane], minlength=50) for name in "ab"]

@@ -6,7 +6,7 @@ after that only for the trials that the witnesses leave in doubt.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -150,7 +150,8 @@ class Ties:
 
     A value reaches a threshold if it is at least that threshold's *cut*, once it has been `settled`. The cut lies
     under the threshold by the least error of the witnesses that it matters to. Values further under it are in doubt,
-    as far as any witness's error could reach many times over, and `settled` goes by their own errors.
+    down to its entry in `doubts`, which is as far as any witness's error could reach many times over. There `settled`
+    goes by their own errors.
     """
 
     def __init__(self, errors: Errors, thresholds: np.ndarray, values: np.ndarray, bounds: np.ndarray) -> None:
@@ -161,12 +162,12 @@ class Ties:
         self.errors = errors
         self.thresholds = thresholds
         self.tolerance = Tolerance(values, bounds)
-        self.cuts = self._doubts = thresholds
+        self.cuts = self.doubts = thresholds
         if len(thresholds):
             with np.errstate(over="ignore", invalid="ignore"):
                 doubts = np.where(np.isinf(thresholds), thresholds, thresholds - _doubt(thresholds, values, bounds))
-            self._doubts = np.minimum.accumulate(doubts[::-1])[::-1]
-            self.cuts = _cuts(thresholds, self._doubts, values, bounds)
+            self.doubts = np.minimum.accumulate(doubts[::-1])[::-1]
+            self.cuts = _cuts(thresholds, self.doubts, values, bounds)
 
     @classmethod
     def witnessed(
@@ -190,14 +191,12 @@ class Ties:
     def in_doubt(self, values: np.ndarray) -> np.ndarray:
         """Whether only its own error can say which thresholds each value reaches."""
         if len(self.cuts) == 1:
-            return (self._doubts[0] <= values) & (values < self.cuts[0])
-        return self._doubts.searchsorted(values, "right") > self.cuts.searchsorted(values, "right")
+            return (self.doubts[0] <= values) & (values < self.cuts[0])
+        return self.doubts.searchsorted(values, "right") > self.cuts.searchsorted(values, "right")
 
-    def any_in_doubt(self, ordered: Any) -> bool:
-        """The same for any of some sorted values, on the host or on a device."""
-        return bool(len(self.cuts)) and bool(
-            (ordered.searchsorted(self._doubts) < ordered.searchsorted(self.cuts)).any()
-        )
+    def any_in_doubt(self, ordered: np.ndarray) -> bool:
+        """The same for any of some sorted values."""
+        return bool((ordered.searchsorted(self.doubts) < ordered.searchsorted(self.cuts)).any())
 
     def settled(self, values: np.ndarray, inputs: Inputs) -> np.ndarray:
         """`values`, with those in doubt raised to any threshold that they are within their own errors of."""

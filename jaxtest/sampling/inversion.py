@@ -17,6 +17,7 @@ from jax import Array, lax
 from jaxtest.fusion import unfused
 from jaxtest.numerics import deviance, horner, inverse_root, log1p, log_gamma_remainder, log_ratio
 from jaxtest.sampling import bits, tree
+from jaxtest.tuning import CPU, Tuning
 
 UNSURE = -1
 SMALL_MEAN = 6  # below it the pmf is summed from 0, and from it on the expansion holds
@@ -159,6 +160,7 @@ class Inversion(NamedTuple):
     n: Any
     flip: Any
     chance: Any
+    tuning: Tuning
 
     def draw(self, states: Array) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
@@ -178,16 +180,16 @@ class Inversion(NamedTuple):
             drawn = lax.cond(small.all(), lambda drawn: drawn, with_large, drawn)
             return _settle(drawn, n, p, states, symbols)
 
-        return tree.descend(self.n, len(states), self.flip, self.chance, binomial)
+        return tree.descend(self.n, len(states), self.flip, self.chance, binomial, self.tuning)
 
 
-def build(splits: tree.Splits, n: int) -> Inversion:
+def build(splits: tree.Splits, n: int, tuning: Tuning = CPU) -> Inversion:
     """The sampler for samples of size n from one law."""
-    return Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None])
+    return Inversion(np.int32(n), splits.flip[:, None], splits.chance[:, None], tuning)
 
 
 @jax.jit
-def multinomial(states: Array, p: Array, n: Any) -> Array:
+def multinomial(states: Array, p: Array, n: Any, tuning: Tuning = CPU) -> Array:
     """Counts [|A|, lanes], for weights `p` [|A|, 1] or [|A|, lanes] and a size `n` [] or [lanes]."""
     splits = tree.splits(p)
-    return Inversion(n, splits.flip, splits.chance).draw(states)
+    return Inversion(n, splits.flip, splits.chance, tuning).draw(states)

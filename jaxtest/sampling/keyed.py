@@ -25,7 +25,7 @@ LEAST_DRAWS = 2**17  # tables are planned for this many, since `vmap` or a loop 
 def _tiled(draw: Callable[..., Array], size: int, seeds: Array, count: int, *by_trial: Array) -> Array:
     """Counts [keys, count, |A|] from seeds [keys, 2]. `by_trial` are arrays [keys * count, ...] for `draw`."""
     trials = len(seeds) * count
-    most = max(32, min(2**15, TILE // size)) if Tuning.current().on_cpu else max(1, LARGEST_BLOCK // size)
+    most = max(32, min(2**15, TILE // size)) if Tuning.current().in_cache else max(1, LARGEST_BLOCK // size)
     tiles = -(-trials // most)
     lanes = -(-trials // tiles)
     starts = seeds[:, :1].astype(jnp.uint64) << 32 | seeds[:, 1:].astype(jnp.uint64)
@@ -43,12 +43,13 @@ def _from_laws(count: int, seeds: Array, p: Array, n: Array) -> Array:
     valid = (p >= 0).all(axis=-1) & (jnp.abs(p.sum(axis=-1) - 1) < 0.02) & (n >= 0) & (n <= MAX_SAMPLES) & (n % 1 == 0)
     sizes = jnp.broadcast_to(jnp.where(valid, n, 0), shape).ravel()
     p = jnp.where(jnp.isfinite(p), jnp.abs(p), 0)
+    draw = functools.partial(inversion.multinomial, tuning=Tuning.current())
     if p.size == size:
         law = p.reshape(size, 1)
-        counts = _tiled(lambda states, n: inversion.multinomial(states, law, n), size, seeds, count, sizes)
+        counts = _tiled(lambda states, n: draw(states, law, n), size, seeds, count, sizes)
     else:
         laws = jnp.broadcast_to(p, (*shape, size)).reshape(-1, size)
-        counts = _tiled(inversion.multinomial, size, seeds, count, laws, sizes)
+        counts = _tiled(draw, size, seeds, count, laws, sizes)
     return jnp.where(valid[..., None], counts, -1)
 
 
@@ -82,10 +83,10 @@ def _draw(sampler: Sampler | None, seeds: Array, *laws_and_sizes: Array, size: i
 
 
 @functools.lru_cache(maxsize=8)
-def _sampler(law: bytes, n: int, draws: int) -> Sampler:
+def _sampler(law: bytes, n: int, draws: int, tuning: Tuning) -> Sampler:
     p = np.frombuffer(law)
     with jax.ensure_compile_time_eval():
-        return jax.device_put(sampler_for(p / p.sum(), n, draws, Tuning.current().on_cpu))
+        return jax.device_put(sampler_for(p / p.sum(), n, draws, tuning))
 
 
 def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -> Array:
@@ -137,7 +138,8 @@ def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -
     seeds = jax.random.bits(key, (1, 2), jnp.uint32)
     with in_float64():
         if not is_traced([p, n]) and p.size == size and n.size == 1 and n.item() > 0:
-            arguments: tuple[Any, ...] = _sampler(p.tobytes(), n.item(), max(count, LEAST_DRAWS)), seeds
+            sampler = _sampler(p.tobytes(), n.item(), max(count, LEAST_DRAWS), Tuning.current())
+            arguments: tuple[Any, ...] = sampler, seeds
         else:
             laws = (p if p.size == size else jnp.broadcast_to(p, (*batch, size))).reshape(1, -1, size)
             arguments = (

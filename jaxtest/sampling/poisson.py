@@ -4,6 +4,7 @@ Given their total, Poisson counts are multinomial. So they are a sample of some 
 times √n more symbols complete. A symbol's table is then a single row, where a binomial needs one for each count.
 """
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from jax import Array, lax
 
 from jaxtest.fusion import in_tiles
 from jaxtest.sampling import alias, bits, sparse, tables
+from jaxtest.tuning import CPU, Tuning
 
 DEVIATIONS = 5  # a total passes n three times in ten million, and that trial is then drawn again, symbol by symbol
 GROUP = 2**13  # counts drawn at a time, at least: they stay in a CPU's cache
@@ -40,12 +42,13 @@ class Poisson(NamedTuple):
     layout: Any
     table: Any
     rest: sparse.Sparse
+    tuning: Tuning
 
     def draw(self, states: Array) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
         size = len(self.layout)
         lanes = len(states)
-        group = min(size, max(GROUP // lanes, math.ceil(size / STEPS)))
+        group = min(size, max(GROUP // lanes, math.ceil(size / STEPS))) if self.tuning.in_cache else size
 
         def draw_group(top: Array) -> Array:
             start, log_width, first = jnp.split(lax.dynamic_slice_in_dim(self.layout, top, group), 3, axis=1)
@@ -59,7 +62,11 @@ class Poisson(NamedTuple):
         return rest.draw(bits.word(states, -1), jnp.where(over, 0, counts))
 
 
-def build(p: np.ndarray, n: int) -> Poisson:
+def _weights(means: np.ndarray, rows: slice, k: np.ndarray) -> np.ndarray:
+    return tables.by_ratios(lambda k: means[rows, None] / k, k)
+
+
+def build(p: np.ndarray, n: int, tuning: Tuning = CPU) -> Poisson:
     """The sampler for samples of size n from p."""
     plan, entries = layout(p, n)
     table = alias.allocate(entries)
@@ -67,5 +74,5 @@ def build(p: np.ndarray, n: int) -> Poisson:
     for log_width in np.unique(plan[:, 1]):
         symbols = np.flatnonzero(plan[:, 1] == log_width)
         start, _, first = plan[symbols].T
-        tables.fill(table, start, first, 1 << int(log_width), lambda rows, k, own=means[symbols]: own[rows, None] / k)
-    return Poisson(plan, table, sparse.build(p, n))
+        tables.fill(table, start, first, 1 << int(log_width), functools.partial(_weights, means[symbols]))
+    return Poisson(plan, table, sparse.build(p, n), tuning)

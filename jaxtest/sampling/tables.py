@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxtest.sampling import alias, bits, tree
+from jaxtest.tuning import CPU, Tuning
 
 TAIL = 1e-14  # the most probability that is cut from either end of the rows, and of the columns
 CHUNK = 2**15  # entries built at a time: they stay in cache, and round finely enough
@@ -34,6 +35,15 @@ class Layout(NamedTuple):
         """The value that a row's column 0 stands for. Integers round alike on the host and on any device."""
         return (self.base + (row * self.slope >> SLOPE_BITS)).clip(min=0)
 
+    @property
+    def entries(self) -> Any:
+        """In each symbol's table."""
+        return (self.most - self.least + 1) * 2**self.bits
+
+    def without(self, dropped: np.ndarray) -> Layout:
+        """With only a token row for each symbol that is `dropped`."""
+        return Layout(*np.where(dropped, 0, self))._replace(flip=self.flip)
+
 
 def reach(variance: np.ndarray) -> np.ndarray:
     """How far from its mean a binomial or a Poisson count goes with probability TAIL at most.
@@ -54,36 +64,67 @@ def plausible(chance: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
     return np.maximum(np.floor(n * chance - far), 0), np.minimum(np.ceil(n * chance + far), n)
 
 
-def layout(splits: tree.Splits, n: int) -> tuple[np.ndarray, int]:
-    """The fields of a `Layout` as the columns of one array, which is quick to pass, and the entries in all."""
-    least, most = plausible(splits.mass / splits.mass[0], n)
+def plan_for(splits: tree.Splits, n: int, most_shared: Any = np.inf) -> Layout:
+    """The layout for samples of size n, in floats and with no `start` yet. No split shares over `most_shared`."""
+    least, most = np.minimum(plausible(splits.mass / splits.mass[0], n), most_shared)
     least[:2] = most[:2] = n  # the first split shares all the samples
     mean = most * splits.chance
     far = reach(mean * (1 - splits.chance))
     # A row is centred within 3 of its mean, or starts at 0: whichever of the two is narrower will do.
     width = np.minimum(2 * far + 8, np.minimum(mean + far, most) + 2)
     log_width = np.ceil(np.log2(width))
-    entries = (most - least + 1) * 2**log_width
     base = np.floor(least * splits.chance) - 2 ** (log_width - 1)
     slope = np.rint(splits.chance * 2**SLOPE_BITS)
-    plan = Layout(np.cumsum(entries) - entries, least, most, log_width, base, slope, splits.flip)
-    return np.column_stack(plan).clip(max=2**31 - 1).astype(np.int32), int(entries.sum())
+    return Layout(0 * least, least, most, log_width, base, slope, splits.flip)
 
 
-def fill(table: np.ndarray, start: np.ndarray, first: np.ndarray, width: int, ratios: Callable[..., Any]) -> None:
-    """Write alias rows at `start` for the values from `first` on. `ratios(rows, k)` is P(k) / P(k - 1) for a slice."""
+def by_ratios(ratios: Callable[[np.ndarray], np.ndarray], k: np.ndarray) -> np.ndarray:
+    """Numbers in proportion to the probabilities of the values `k` [rows, width], from `ratios`, P(k) / P(k - 1)."""
+    k[:, 0] = 1
+    weights = ratios(k)
+    weights[:, 0] = 1e-250  # room to grow towards the mode
+    return np.cumprod(weights, axis=1, out=weights)
+
+
+def fill(table: np.ndarray, start: np.ndarray, first: np.ndarray, width: int, weights: Callable[..., Any]) -> None:
+    """Write alias rows at `start` for the values from `first` on. `weights(rows, k)` are those of a slice of rows."""
     windows = np.lib.stride_tricks.sliding_window_view(table, width, writeable=True)
     step = max(1, CHUNK // width)
     for rows in (slice(at, at + step) for at in range(0, len(start), step)):
         k = first[rows, None] + np.arange(width, dtype=np.float64)
-        k[:, 0] = 1
-        weights = ratios(rows, k)
-        weights[:, 0] = 1e-250  # room to grow towards the mode
-        windows[start[rows]] = alias.build(np.cumprod(weights, axis=1, out=weights)).reshape(-1, width)
+        windows[start[rows]] = alias.build(weights(rows, k)).reshape(-1, width)
 
 
-def _binomial_ratios(count: np.ndarray, chance: np.ndarray, rows: slice, k: np.ndarray) -> np.ndarray:
-    return np.maximum(count[rows, None] + 1.0 - k, 0) * (chance[rows] / (1 - chance[rows]))[:, None] / k
+def filled(plan: Layout, weights: Callable[..., np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The layout as the columns of one array, which is quick to pass, and its table.
+
+    `weights(symbol, count, k)` are in proportion to the chances that a split gives its smaller side k [rows, width].
+    """
+    packed = np.column_stack(plan._replace(start=np.cumsum(plan.entries) - plan.entries)).astype(np.int32)
+    plan = Layout(*packed.T)
+    table = alias.allocate(plan.entries.sum())
+    heights = plan.most - plan.least + 1
+    for log_width in np.unique(plan.bits[plan.bits > 0]):
+        width = 1 << int(log_width)
+        symbols = np.flatnonzero(plan.bits == log_width)
+        symbol = np.repeat(symbols, heights[symbols])
+        row = np.arange(symbol.size) - np.repeat(np.cumsum(heights[symbols]) - heights[symbols], heights[symbols])
+        own = Layout(*packed[symbol].T)
+
+        def of_rows(rows: slice, k: np.ndarray, symbol: Any = symbol, count: Any = own.least + row) -> np.ndarray:
+            return weights(symbol[rows, None], count[rows, None], k)
+
+        fill(table, own.start + row * width, own.first_column(row), width, of_rows)
+    return packed, table
+
+
+def looked_up(table: Array, states: Array, counts: Array, symbols: Array, layout: Array) -> Array:
+    """How many of `counts` [rows, lanes] go to the smaller side, for some `symbols` and their rows of the `layout`."""
+    plan = Layout(*jnp.split(layout, len(Layout._fields), axis=1))
+    row = counts.clip(plan.least, plan.most) - plan.least
+    start = plan.start + (row << plan.bits)
+    column = alias.draw(table, start, plan.bits, lambda: bits.word(states, symbols))
+    return jnp.minimum(column + plan.first_column(row), counts)
 
 
 class Tables(NamedTuple):
@@ -91,19 +132,13 @@ class Tables(NamedTuple):
 
     layout: Any
     table: Any
+    tuning: Tuning
 
     def draw(self, states: Array) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
-
-        def binomial(counts: Array, symbols: Array, rows: Array) -> Array:
-            plan = Layout(*jnp.split(rows, len(Layout._fields), axis=1))
-            row = counts.clip(plan.least, plan.most) - plan.least
-            start = plan.start + (row << plan.bits)
-            column = alias.draw(self.table, start, plan.bits, lambda: bits.word(states, symbols))
-            return jnp.minimum(column + plan.first_column(row), counts)
-
         whole = Layout(*self.layout.T[..., None])
-        return tree.descend(whole.most[0, 0], len(states), whole.flip > 0, self.layout, binomial)
+        binomial = functools.partial(looked_up, self.table, states)
+        return tree.descend(whole.most[0, 0], len(states), whole.flip > 0, self.layout, binomial, self.tuning)
 
 
 def widened(sampler: Any) -> Any:
@@ -115,17 +150,11 @@ def widened(sampler: Any) -> Any:
     return jax.tree.map(widen, sampler, is_leaf=lambda part: isinstance(part, Tables))
 
 
-def build(splits: tree.Splits, n: int) -> Tables:
+def build(splits: tree.Splits, n: int, tuning: Tuning = CPU) -> Tables:
     """The tables for samples of size n."""
-    packed, entries = layout(splits, n)
-    plan = Layout(*packed.T)
-    table = alias.allocate(entries)
-    heights = plan.most - plan.least + 1
-    for log_width in np.unique(plan.bits):
-        width = 1 << int(log_width)
-        symbols = np.flatnonzero(plan.bits == log_width)
-        symbol = np.repeat(symbols, heights[symbols])
-        row = np.arange(symbol.size) - np.repeat(np.cumsum(heights[symbols]) - heights[symbols], heights[symbols])
-        ratios = functools.partial(_binomial_ratios, plan.least[symbol] + row, splits.chance[symbol])
-        fill(table, plan.start[symbol] + row * width, Layout(*packed[symbol].T).first_column(row), width, ratios)
-    return Tables(packed, table)
+    odds = splits.chance / (1 - splits.chance)
+
+    def binomial(symbol: np.ndarray, count: np.ndarray, k: np.ndarray) -> np.ndarray:
+        return by_ratios(lambda k: np.maximum(count + 1.0 - k, 0) * odds[symbol] / k, k)
+
+    return Tables(*filled(plan_for(splits, n), binomial), tuning)

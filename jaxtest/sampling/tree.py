@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxtest.fusion import unfused
+from jaxtest.tuning import Tuning
 
 
 class Splits(NamedTuple):
@@ -39,11 +40,29 @@ def splits(p: Any) -> Splits:
     return Splits(mass, xp.minimum(parent, child) / xp.where(mass > 0, mass, 1), child > parent)
 
 
-def descend(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable[..., Array]) -> Array:
+def descend(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable[..., Array], tuning: Tuning) -> Array:
     """Counts [|A|, lanes]. `binomial(counts, symbols, settings)` draws the smaller side for some rows.
 
-    `flip` and `settings` have a row for each symbol.
+    `flip` and `settings` have a row for each symbol. The `tuning` changes the order of the work, and no count.
     """
+    return (_in_steps if tuning.in_cache else _by_levels)(n, lanes, flip, settings, binomial)
+
+
+def _by_levels(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable[..., Array]) -> Array:
+    """A whole level at a time, which takes the fewest launches."""
+    counts = jnp.broadcast_to(jnp.asarray(n).astype(jnp.int32), (1, lanes))
+    while (first := len(counts)) < len(flip):
+        children = slice(first, min(2 * first, len(flip)))
+        symbols = jnp.arange(children.start, children.stop, dtype=jnp.int32)[:, None]
+        shared = counts[: len(symbols)]
+        drawn = binomial(shared, symbols, settings[children])
+        taken = jnp.where(flip[children], shared - drawn, drawn)
+        counts = jnp.concatenate([shared - taken, counts[len(symbols) :], taken])
+    return counts
+
+
+def _in_steps(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable[..., Array]) -> Array:
+    """A few rows at a time, which stay in cache, in a loop that compiles once."""
     size = len(flip)
     group = 1 << max(0, size.bit_length() - 7)  # rows a step: few enough that the top levels waste little
     steps = [

@@ -16,9 +16,6 @@ from jaxtest.engine import devices
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.sampling import bits, short, sparse
 from jaxtest.sources import Sampler
-from jaxtest.tuning import Tuning
-
-SCRATCH_SHARE = 8  # the short form's table over the alphabet is this many times smaller than a block, to stay in cache
 
 
 def _tiles(work: Callable[[Array], Array], tiles: int, used: int) -> Array:
@@ -83,12 +80,20 @@ def score_counts(statistic: Bound, counts: Mapping[str, Array], used: int) -> Ar
     return _scored(statistic.score, counts, used)
 
 
-def _short_form(laws: Mapping[str, Array], symbols: Mapping[str, Array], size: int, tuning: Tuning) -> dict[str, Array]:
-    """The counts and laws [rows, lanes] that `score_symbols` gives a statistic, for sequences [length, lanes]."""
-    return short.short_form(symbols, laws, size, tuning.block // SCRATCH_SHARE)
+@functools.partial(devices.kernel, static_argnames="count")
+def first(values: Array, count: int) -> Array:
+    """At most that many values."""
+    return values[:count]
 
 
-short_form = devices.kernel(_short_form, static_argnames=("size", "tuning"))
+@devices.kernel
+def picked(block: Array, places: tuple[Array, Array]) -> Array:
+    """The trials [..., places] of a block [tiles, ..., lanes], given the tile and the lane of each."""
+    tiles, lanes = places
+    return jnp.moveaxis(block[tiles, ..., lanes], 0, -1)
+
+
+short_form = devices.kernel(short.short_form, static_argnames=("size", "tuning"))
 
 
 @functools.partial(devices.kernel, static_argnames="size")
@@ -96,4 +101,4 @@ def score_symbols(
     statistic: Bound, symbols: Mapping[str, Array], laws: Mapping[str, Array], used: int, size: int
 ) -> Array:
     """The statistic for each trial, on the short form of its sequences."""
-    return _scored(lambda tile: statistic.score(_short_form(laws, tile, size, statistic.tuning)), symbols, used)
+    return _scored(lambda tile: statistic.score(short.short_form(tile, laws, size, statistic.tuning)), symbols, used)

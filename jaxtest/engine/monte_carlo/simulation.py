@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,6 +10,7 @@ import numpy as np
 from jaxtest.engine.distributions import Points, in_gaps
 from jaxtest.engine.job import Job, Span
 from jaxtest.engine.monte_carlo import repeats, tally, thresholds
+from jaxtest.engine.monte_carlo.histogram import Histograms
 from jaxtest.engine.monte_carlo.tally import Counted, Tally
 from jaxtest.engine.monte_carlo.trials import Trials, short_rows
 from jaxtest.engine.ties import Ties
@@ -23,7 +24,7 @@ PILOT_PER_ROOT = 64  # times √trials, in between: several for each cut
 UNIT_VALUES, MOST_UNIT_VALUES, UNIT_PER_ROOT = 2**18, 2**21, 256
 LEAST_UNIT_COUNTS, MOST_UNIT_COUNTS = 2**16, 2**27
 ENOUGH_UNITS = 16  # for the threads to share evenly
-ACCELERATOR_BLOCKS = 64  # the most in one of an accelerator's units
+ACCELERATOR_BLOCKS = 128  # in one of an accelerator's units, whose trials an int32 must still count
 # A tie that holds this many of the run's trials for each of the pilot's shows twice in the pilot, all but surely.
 SURELY_SEEN = 16
 LATTICE_SHARE = 0.1  # of a pilot's values repeat, where a statistic surely has ties
@@ -94,21 +95,13 @@ def _units(trials: Trials, first: int, stop: int) -> range:
             units -= units % 4  # so that two or four threads end together
         size = math.ceil((stop - first) / max(units, 1))
     else:
-        size = min(trials.tuning.block // 4, ACCELERATOR_BLOCKS * trials.block)
+        size = ACCELERATOR_BLOCKS * trials.block
     return range(first, stop, max(1, math.ceil(size / trials.tile)) * trials.tile)
 
 
 def _unit(units: range, index: int) -> range:
     """The trials in one of the `units`."""
     return range(units[index], min(units[index] + units.step, units.stop))
-
-
-def _summarise(values: Any, cuts: np.ndarray) -> Tally:
-    if isinstance(values, np.ndarray):
-        return tally.summarise(values, cuts)
-    padded = np.pad(cuts, (0, (1 << len(cuts).bit_length()) - len(cuts)), mode="edge")  # few shapes to compile
-    found = tally.summarise(values, padded)
-    return found._replace(below=found.below[: len(cuts)])
 
 
 @dataclass(frozen=True)
@@ -120,6 +113,10 @@ class Run:
     seed: Seed
     confidence: float
 
+    @property
+    def _pilot_size(self) -> int:
+        return min(max(LEAST_PILOT, PILOT_PER_ROOT * math.isqrt(self.count)), MOST_PILOT, self.count)
+
     def distributions(self, stage: str, span: Span) -> dict[str, list[Counted]]:
         """Does the run. Statistics that take their trials in the same form share the draws."""
         model = self.job.model
@@ -130,12 +127,12 @@ class Run:
         found: dict[str, list[Counted]] = {}
         ends = np.linspace(*span, len(groups) + 1).tolist()
         for index, ((rows, kind), statistics) in enumerate(groups.items()):
-            trials = kind(self.job, statistics, rows, self.seed, self.count)
+            trials = kind(self.job, statistics, rows, self.seed, self.count, self._pilot_size)
             found |= self._stream(trials, f"{stage}-{index}", (ends[index], ends[index + 1]))
         return {name: found[name] for name in self.job.statistics}
 
     def _stream(self, trials: Trials, stage: str, span: Span) -> dict[str, list[Counted]]:
-        size = min(max(LEAST_PILOT, PILOT_PER_ROOT * math.isqrt(self.count)), MOST_PILOT)
+        size = self._pilot_size
         if trials.tuning.on_cpu:
             size += -size % trials.block  # the rest of the last block is drawn anyway
         middle = span[0] + (span[1] - span[0]) * min(1, size / self.count)
@@ -162,7 +159,7 @@ class Run:
         units = _units(trials, 0, count)
 
         def work(unit: int) -> list[Pilots]:
-            return jax.device_get(list(trials.scores(_unit(units, unit)).values()))
+            return list(trials.scores(_unit(units, unit)).values())
 
         def join(first: list[Pilots], second: list[Pilots]) -> list[Pilots]:
             return jax.tree.map(np.append, first, second)
@@ -179,12 +176,15 @@ class Run:
     ) -> list[list[Tally]]:
         """Each statistic's tallies of all the trials, the pilot's included, under each hypothesis."""
         units = _units(trials, len(pilots[0][0]), self.count)
+        edges = [each.at for each in cuts]
+        histograms = Histograms(trials, edges, pilots) if units and not trials.tuning.on_cpu else None
 
-        def summarised(scores: list[list[Any]]) -> list[list[Tally]]:
-            return [[_summarise(values, each.at) for values in own] for own, each in zip(scores, cuts, strict=True)]
+        def summarised(scores: list[Pilots]) -> list[list[Tally]]:
+            return [[tally.summarise(values, at) for values in own] for own, at in zip(scores, edges, strict=True)]
 
         def work(unit: int) -> list[list[Tally]]:
-            return summarised(list(trials.scores(_unit(units, unit)).values()))
+            numbers = _unit(units, unit)
+            return histograms.tallies(numbers) if histograms else summarised(list(trials.scores(numbers).values()))
 
         def merge(first: list[list[Tally]], second: list[list[Tally]]) -> list[list[Tally]]:
             return [list(map(tally.merge, *pair, strict=True)) for pair in zip(first, second, strict=True)]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from statistics import NormalDist
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -22,30 +22,34 @@ class Tally(NamedTuple):
     squares: np.float64  # Σ (value - mean)²
     extremes: np.ndarray  # the least and the greatest
 
+    @staticmethod
+    def about(
+        centre: float, below: np.ndarray, finite: np.int64, total: float, squares: float, extremes: np.ndarray
+    ) -> Tally:
+        """From the `total` and `squares` of value - `centre`. Nothing cancels if that is a typical value."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            shift = np.float64(total) / max(int(finite), 1)
+            spread = squares - finite * shift**2 if np.isfinite(squares) else squares
+            return Tally(below, finite, centre + shift, np.float64(spread), extremes)
 
-def summarise(values: Any, cuts: np.ndarray) -> Tally:
-    """The tally of sorted `values`, on the host or a device. Sorting first needs no contended counters."""
-    xp = values.__array_namespace__()
-    start, stop = np.asarray(xp.searchsorted(values, xp.asarray([-np.finfo(float).max, np.inf]))).tolist()
-    finite = stop - start
-    centre = values[(start + stop) // 2] if finite else 0  # within a deviation of the mean, so nothing cancels
-    length = PIECE if xp is np else len(values)
-    first_cuts = [0, *cuts.searchsorted(np.asarray(values[length::length]), "right").tolist(), len(cuts)]
+
+def summarise(values: np.ndarray, cuts: np.ndarray) -> Tally:
+    """The tally of sorted `values`."""
+    start, stop = values.searchsorted([-np.finfo(float).max, np.inf])
+    finite = np.int64(stop - start)
+    centre = values[(start + stop) // 2] if finite else 0
+    first_cuts = [0, *cuts.searchsorted(values[PIECE::PIECE], "right").tolist(), len(cuts)]
     below = []
-    total = squares = np.float64(0)
+    total = squares = 0.0
     with np.errstate(over="ignore", invalid="ignore"):
-        for index, first in enumerate(range(0, max(len(values), 1), length)):
-            piece = values[first : first + length]
-            shifted = piece - centre if finite == len(values) else xp.where(xp.isfinite(piece), piece - centre, 0)
-            total += float(shifted.sum())
-            squares += float(xp.einsum("i,i", shifted, shifted))
-            own_cuts = cuts[first_cuts[index] : first_cuts[index + 1]]
-            below.append(first + np.asarray(xp.searchsorted(piece, own_cuts), np.int64))
-        shift = total / max(finite, 1)
-        if np.isfinite(squares):
-            squares -= finite * shift**2
-        extremes = np.array([values[start], values[stop - 1]] if finite else [np.inf, -np.inf])
-        return Tally(np.concatenate(below), np.int64(finite), np.float64(centre) + shift, squares, extremes)
+        for index, first in enumerate(range(0, max(len(values), 1), PIECE)):
+            piece = values[first : first + PIECE]
+            shifted = piece - centre if finite == len(values) else np.where(np.isfinite(piece), piece - centre, 0)
+            total += shifted.sum()
+            squares += np.einsum("i,i", shifted, shifted)
+            below.append(first + piece.searchsorted(cuts[first_cuts[index] : first_cuts[index + 1]]))
+    extremes = np.array([values[start], values[stop - 1]] if finite else [np.inf, -np.inf])
+    return Tally.about(centre, np.concatenate(below), finite, total, squares, extremes)
 
 
 def merge(a: Tally, b: Tally) -> Tally:

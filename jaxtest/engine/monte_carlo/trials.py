@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -27,12 +26,15 @@ WITNESS_POOL = 2**12  # the witnesses to rounding errors are picked among this m
 ROW_COST = 16  # symbols of a whole type that cost as much as one row of the short form
 FEWEST_LANES = 16  # in a block, since fewer vectorise badly; half as many on alphabets longer than WIDE, for memory
 WIDE = 2**17
+MOST_TRIALS = 2**23  # in a block, so that an int32 counts those of a unit
+PICKED_AT_ONCE = 2**10  # trials, of those few that the host needs from an accelerator
 SHRINK = 8  # a short run's blocks are smaller by this factor, once or twice
 TABLE_SHARE = 8  # building samplers and tables is at most one part in this many of a run's work
 PASSED_BYTES = 2**17  # on a CPU, passing an array up to this size with each call is quicker than placing it once
 SHORTENED_AT_ONCE = 64  # trials, of those few whose short form the host needs
 
 type Scores = dict[str, list[Any]]  # each statistic's values under each hypothesis
+type Pair = tuple[str, int]  # a statistic and a hypothesis
 type Numbers = range | np.ndarray  # of trials
 type Drawn = dict[str, Array]  # a block of each draw's counts [tiles, |A|, lanes], or for the short form its sequences
 
@@ -50,16 +52,15 @@ def short_rows(model: Model, statistic: Bound) -> int | None:
 def _block_shape(width: int, count: int, tuning: Tuning) -> tuple[int, int]:
     """(tiles, lanes) for trials of `width` counts. There are only a few for each width, so that little is compiled."""
     block = max(FEWEST_LANES if width <= WIDE else FEWEST_LANES // 2, power_of_two_under(tuning.block // width))
+    block = min(block, MOST_TRIALS)
     for blocks_filled in 3, 0.5:  # the last block's spare trials are wasted, which matters less once blocks are small
         if count < blocks_filled * block:
             block = max(min(block, FEWEST_LANES), block // SHRINK)
-    lanes = min(block, tuning.most_lanes) if tuning.on_cpu else block
+    lanes = min(block, tuning.most_lanes) if tuning.in_cache else block
     return block // lanes, lanes
 
 
-def _sorted(values: Any) -> Any:
-    if not isinstance(values, np.ndarray):
-        return values.sort(stable=False)
+def _sorted(values: np.ndarray) -> np.ndarray:
     values.sort()
     return values
 
@@ -68,6 +69,7 @@ class Trials:
     """The trials of one seed, for statistics that all take whole counts or all take a short form of `rows`.
 
     Attributes:
+        pairs: each statistic with each hypothesis.
         whole: the statistics as they were given.
         statistics: the same, in the form that they are run in.
         width: the counts, or rows, in one sample of a trial.
@@ -75,7 +77,10 @@ class Trials:
         ties: each statistic's, from the first block.
     """
 
-    def __init__(self, job: Job, statistics: dict[str, Bound], rows: int | None, seed: Seed, count: int) -> None:
+    def __init__(
+        self, job: Job, statistics: dict[str, Bound], rows: int | None, seed: Seed, count: int, pilot: int
+    ) -> None:
+        """For a run of `count` trials, of which the first `pilot` or more will be wanted on the host."""
         self.model = job.model
         self.tuning = job.tuning
         self.rows = rows
@@ -94,13 +99,14 @@ class Trials:
         built = build(len(distinct), lambda index: distinct[index].sampler(count, self.tuning))
         sampler_of = dict(zip(map(id, distinct), built, strict=True))
         self.samplers = {name: sampler_of[id(source)] for name, source in self.sources.items()}
-        self._pairs = [(name, hypothesis) for name in statistics for hypothesis in range(len(self.model.hypotheses))]
-        self._scorers = build(len(self._pairs), lambda index: self._scorer(*self._pairs[index], count))
+        self.pairs = [(name, hypothesis) for name in statistics for hypothesis in range(len(self.model.hypotheses))]
+        scorers = build(len(self.pairs), lambda index: self._scorer(*self.pairs[index], count))
+        self._scorers = dict(zip(self.pairs, scorers, strict=True))
         self._placed: dict[Any, Any] = {}
         self._lock = threading.Lock()
 
-        self._first_trials = range(min(self.block, count))
-        drawn = self._draw(self._first_trials)
+        self._first_trials = range(min(self.block, count if self.tuning.on_cpu else pilot))
+        drawn = self.draw(self._first_trials)
         # These are kept for the run, so that witnesses cost no draws of their own.
         self._first_scores = self._score(drawn, self._first_trials)
         self.ties = {name: self._ties(name, drawn, job.thresholds, count) for name in statistics}
@@ -111,9 +117,8 @@ class Trials:
         return self.shape[1]
 
     def scores(self, trials: range) -> Scores:
-        """Each statistic's sorted values under each hypothesis: in NumPy on a CPU, else on the device."""
-        scores = self._gathered(trials) if self.tuning.on_cpu else self._joined(trials)
-        scores = {name: list(map(_sorted, own)) for name, own in scores.items()}
+        """Each statistic's sorted values under each hypothesis, on the host."""
+        scores = {name: list(map(_sorted, own)) for name, own in self._gathered(trials).items()}
         for name, own in scores.items():
             if any(np.isnan(values[-1]) or self.ties[name].any_in_doubt(values) for values in own):
                 return self._settled(trials)
@@ -139,7 +144,12 @@ class Trials:
                 self._placed[device] = jax.tree.map(place, (self.samplers, self._scorers, laws))
             return self._placed[device]
 
-    def _draw(self, trials: Numbers) -> Drawn:
+    def blocks_of(self, trials: range) -> list[range]:
+        """These trials, a block at a time."""
+        return [trials[start : start + self.block] for start in range(0, len(trials), self.block)]
+
+    def draw(self, trials: Numbers) -> Drawn:
+        """Every draw of up to a block of trials."""
         samplers, _, _ = self.on_device()
         used = math.ceil(len(trials) / self.shape[1])
         which = trials.start if isinstance(trials, range) else np.resize(trials, self.shape)
@@ -161,22 +171,29 @@ class Trials:
         _, _, laws = self.on_device()
         return {law: laws[law] for law in self.statistics[name].origin.laws}
 
-    def _score(self, drawn: Drawn, trials: Numbers) -> Scores:
+    def values(self, drawn: Drawn, trials: Numbers, pair: Pair) -> Array:
+        """One statistic's values [block] under one hypothesis, on the device. The first are those of the `trials`."""
         _, scorers, _ = self.on_device()
         used = math.ceil(len(trials) / self.shape[1])
+        samples = self._samples(drawn, *pair)
+        if self.rows:
+            return blocks.score_symbols(scorers[pair], samples, self._laws(pair[0]), used, self.size)
+        return blocks.score_counts(scorers[pair], samples, used)
+
+    def _score(self, drawn: Drawn, trials: Numbers) -> Scores:
+        """All `values`, for the host. An accelerator hands over each at once, so that many take no more of its room."""
         scores: Scores = {name: [] for name in self.statistics}
-        for (name, hypothesis), scorer in zip(self._pairs, scorers, strict=True):
-            samples = self._samples(drawn, name, hypothesis)
-            if self.rows:
-                scores[name].append(blocks.score_symbols(scorer, samples, self._laws(name), used, self.size))
-            else:
-                scores[name].append(blocks.score_counts(scorer, samples, used))
+        for pair in self.pairs:
+            values = self.values(drawn, trials, pair)
+            if not self.tuning.on_cpu:
+                values = jax.device_get(blocks.first(values, 2 * power_of_two_under(len(trials) - 1)))
+            scores[pair[0]].append(values)
         return scores
 
     def _block(self, trials: Numbers) -> Scores:
         if isinstance(trials, range) and trials.start == 0 and trials.stop <= self._first_trials.stop:
             return self._first_scores
-        return self._score(self._draw(trials), trials)
+        return self._score(self.draw(trials), trials)
 
     def _blocks(self, trials: Numbers) -> Iterator[Scores]:
         """Each block, once the next is launched. Launching all would keep all their counts in memory together."""
@@ -191,24 +208,23 @@ class Trials:
         count = len(trials)
         scores = {name: [np.empty(count) for _ in self.model.hypotheses] for name in self.statistics}
         for start, block in zip(range(0, count, self.block), self._blocks(trials), strict=True):
-            for name, hypothesis in self._pairs:
+            for name, hypothesis in self.pairs:
                 part = np.asarray(block[name][hypothesis])
                 scores[name][hypothesis][start : start + self.block] = part[: count - start]
         return scores
 
-    def _joined(self, trials: Numbers) -> Scores:
-        joined = jax.tree.map(lambda *parts: jnp.concatenate(parts)[: len(trials)], *self._blocks(trials))
-        return {name: joined[name] for name in self.statistics}
+    def at(self, block: Array, places: np.ndarray) -> np.ndarray:
+        """The trials [..., places] at some places in a `block` [tiles, ..., lanes], on the host."""
+        tiles, lanes = np.divmod(places, self.shape[1])
+        if self.tuning.on_cpu:
+            return np.moveaxis(np.asarray(block)[tiles, ..., lanes], 0, -1)
+        pick = functools.partial(blocks.picked, block)
+        return scoring.in_blocks(pick, (tiles, lanes), min(self.block, PICKED_AT_ONCE))
 
     def _picked(self, drawn: Drawn, name: str, hypothesis: int) -> Inputs:
         """What was drawn of a statistic's samples, at any places in a block."""
-
-        def pick(places: np.ndarray) -> dict[str, np.ndarray]:
-            tiles, lanes = np.divmod(places, self.shape[1])
-            samples = self._samples(drawn, name, hypothesis).items()
-            return {sample: np.moveaxis(np.asarray(block)[tiles, ..., lanes], 0, -1) for sample, block in samples}
-
-        return pick
+        samples = self._samples(drawn, name, hypothesis)
+        return lambda places: {sample: self.at(block, places) for sample, block in samples.items()}
 
     def _counts(self, drawn: Drawn, name: str, hypothesis: int) -> Inputs:
         """The same as whole counts."""
@@ -220,7 +236,7 @@ class Trials:
         picked = self._picked(drawn, name, hypothesis)
         if not self.rows:
             return picked
-        shorten = functools.partial(blocks.short_form, self._laws(name), size=self.size, tuning=self.tuning)
+        shorten = functools.partial(blocks.short_form, laws=self._laws(name), size=self.size, tuning=self.tuning)
         return lambda places: scoring.in_blocks(shorten, picked(places), min(self.shape[1], SHORTENED_AT_ONCE))
 
     def _ties(self, name: str, drawn: Drawn, thresholds: np.ndarray | None, count: int) -> Ties:
@@ -233,16 +249,21 @@ class Trials:
             lumping.check(self.whole[name], each, counts, ties.tolerance, count * self.width)
         return ties
 
+    def settled(self, drawn: Drawn, pair: Pair, values: np.ndarray, places: np.ndarray) -> np.ndarray:
+        """The `values` at some `places` in a block, once their counts have decided those in doubt. A NaN is refused."""
+        name = pair[0]
+        if len(bad := np.flatnonzero(np.isnan(values))[:1]):
+            scoring.refuse_nan(self.whole[name], values[bad], self._counts(drawn, *pair)(places[bad]))
+        inputs = self._inputs(drawn, *pair)
+        return self.ties[name].settled(values, lambda chosen: inputs(places[chosen]))
+
     def _settled(self, trials: range) -> Scores:
-        """`scores` the slow way: beside their counts, which decide the values in doubt and explain a NaN."""
+        """`scores` the slow way, with each block's counts at hand."""
         parts: Scores = {name: [[] for _ in self.model.hypotheses] for name in self.statistics}
-        for start in range(0, len(trials), self.block):
-            block = trials[start : start + self.block]
-            drawn = self._draw(block)
+        for block in self.blocks_of(trials):
+            drawn = self.draw(block)
             scores = self._score(drawn, block)
-            for name, hypothesis in self._pairs:
+            for name, hypothesis in self.pairs:
                 values = np.asarray(scores[name][hypothesis])[: len(block)]
-                if len(bad := np.flatnonzero(np.isnan(values))[:1]):
-                    scoring.refuse_nan(self.whole[name], values[bad], self._counts(drawn, name, hypothesis)(bad))
-                parts[name][hypothesis].append(self.ties[name].settled(values, self._inputs(drawn, name, hypothesis)))
+                parts[name][hypothesis].append(self.settled(drawn, (name, hypothesis), values, np.arange(len(block))))
         return {name: [_sorted(np.concatenate(each)) for each in own] for name, own in parts.items()}

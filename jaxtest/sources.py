@@ -14,7 +14,7 @@ class Sampler(Protocol):
     """A pytree, such as a NamedTuple of arrays, that draws counts inside a kernel."""
 
     def draw(self, states: Array) -> Array:
-        """Int32 counts [*shape, lanes], for the trials with these random `states` [lanes]: see `sampling.bits`."""
+        """Integer counts [*shape, lanes], for the trials with these random `states` [lanes]: see `sampling.bits`."""
 
 
 class Source(Protocol):

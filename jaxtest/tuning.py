@@ -1,6 +1,7 @@
 """The sizes that suit a platform. Nothing else asks which platform it is on."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -8,6 +9,7 @@ import jax
 ASSUMED_MEMORY = 2**33  # bytes, on an accelerator that does not say
 BYTES_PER_COUNT = 512  # of an accelerator's memory, for each count in a block: several blocks and their scratch space
 LARGEST_BLOCK = 2**26
+SHRINK = 8  # short work gets blocks that are smaller by a power of this, which leaves few shapes to compile
 
 
 def local_devices() -> list[Any]:
@@ -32,19 +34,21 @@ class Tuning:
 
     Attributes:
         on_cpu: whether the kernels run on the host's own cores.
+        draw_gain: how many times faster they draw than one of those cores, where tables are built.
         block: the counts in a block of simulated trials, which is the work of one call.
         most_lanes: the most trials that one pass of a kernel works on.
         lane_counts: the most counts in such a pass, for the kernels of `Exact` and `RareEvent`.
         fit_entries: the most numbers in a tile of mismatched fits.
+        count_type: in which a sampler keeps counts.
     """
 
     on_cpu: bool
-    in_cache: bool
     draw_gain: int
     block: int
     most_lanes: int
     lane_counts: int
     fit_entries: int
+    count_type: str = "int32"
 
     @staticmethod
     def current() -> Tuning:
@@ -65,19 +69,29 @@ class Tuning:
         """For a GPU that has room for blocks of that many counts."""
         return Tuning(
             on_cpu=False,
-            in_cache=False,
             draw_gain=100,
             block=block,
-            most_lanes=2**17,
-            lane_counts=2**23,
-            fit_entries=2**25,
+            most_lanes=block // 128,
+            lane_counts=block // 4,
+            fit_entries=block // 2,
         )
 
-    def lanes(self, counts: int) -> int:
-        """The trials in one pass of a kernel, where each has that many `counts`."""
+    def for_total(self, n: int) -> Tuning:
+        """For a sampler of n symbols. An accelerator's time goes on moving counts, so there they are kept narrow."""
+        return self if self.on_cpu or n >= 2**15 else replace(self, count_type="int16")
+
+    def lanes(self, counts: int, trials: float = math.inf) -> int:
+        """The trials in one pass of a kernel, where each has that many `counts`.
+
+        An accelerator's passes are shorter if there are few `trials` to fill them, but no shorter than a CPU's.
+        """
+        lanes = self._most_lanes(counts)
+        while lanes // SHRINK >= max(trials, CPU._most_lanes(counts)):
+            lanes //= SHRINK
+        return lanes
+
+    def _most_lanes(self, counts: int) -> int:
         return min(self.most_lanes, power_of_two_under(max(self.lane_counts // max(counts, 1), 2)))
 
 
-CPU = Tuning(
-    on_cpu=True, in_cache=True, draw_gain=1, block=2**20, most_lanes=2**12, lane_counts=2**16, fit_entries=2**17
-)
+CPU = Tuning(on_cpu=True, draw_gain=1, block=2**20, most_lanes=2**12, lane_counts=2**16, fit_entries=2**17)

@@ -290,3 +290,20 @@ def test_the_kernel_lowers_for_cuda(n):
         exported = jax.export.export(unit, platforms=["cuda"])(*walk, ranks.astype(np.int32), binning)
         assert jax.export.export(single, platforms=["cuda"])(*walk, ranks > 0).out_avals[0].shape == (8,)
     assert math.prod(exported.out_avals[2].shape) == 2 * binning.size
+
+
+def test_a_long_unit_with_values_in_doubt_is_halved_until_it_can_be_listed(monkeypatch):
+    def run():
+        thresholds = np.round(np.arange(0, 61, 3) * 0.1 + np.arange(60, -1, -3) * 0.7, 1)
+        rule = {"s": lambda x: x[0] * 0.1 + (x[1] + x[2] + x[3]) * 0.7}
+        problem = jt.Problem([0.5, 0.2, 0.2, 0.1], [0.1, 0.3, 0.3, 0.3], 60)
+        return jt.evaluate(problem, rule, jt.Exact(), thresholds=thresholds[::-1])["s"]
+
+    listed, values_in = [], passes.Enumeration.values_in
+    monkeypatch.setattr(passes.Enumeration, "values_in", lambda *a: listed.append(a[1].lengths.sum()) or values_in(*a))
+    monkeypatch.setattr(passes, "MAX_DISTINCT", 0)
+    monkeypatch.setattr(passes, "MOST_LISTED", 5000)
+    monkeypatch.setattr("jaxtest.engine.ties.MOST_WITNESSES", 8)
+    found = run()
+    assert 0 < max(listed) <= 5000
+    np.testing.assert_allclose(found.false_alarm.value, stats.binom.cdf(np.arange(60, -1, -3), 60, 0.5), rtol=1e-10)

@@ -12,6 +12,7 @@ from scipy import stats
 import jaxtest as jt
 from jaxtest import tuning
 from jaxtest.engine.monte_carlo import histogram, simulation
+from jaxtest.engine.monte_carlo.edges import Edges
 from jaxtest.tuning import Tuning
 
 P0, P1 = jt.laws.zipf(5), jt.laws.uniform(5)
@@ -93,3 +94,18 @@ def test_a_nan_after_the_pilot_is_refused_with_its_counts(monkeypatch):
     with pytest.raises(ValueError, match=r"'s' is NaN at x=\[16, 0\]") as caught:
         jt.evaluate(jt.Problem([0.5, 0.5], [0.5, 0.5], 16), rule, jt.MonteCarlo(10**6))
     assert any(entry.name == "_lifted_over" for entry in caught.traceback)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_edges_place_values_as_a_search_does(x64, seed):
+    rng = np.random.default_rng(seed)
+    anywhere = rng.integers(-(2**63), 2**63 - 1, 300).view(float)
+    clumps = [1e6 + rng.normal(size=200) * 1e-7, -np.geomspace(1e-300, 1, 200), rng.normal(size=300), [0, 5e-324]]
+    chosen = np.concatenate([anywhere[~np.isnan(anywhere)], *clumps[seed:], [-np.inf, np.inf]])
+    at = np.unique(chosen)
+    with np.errstate(over="ignore"):
+        values = np.concatenate([at, np.nextafter(at, np.inf), np.nextafter(at, -np.inf), [-0.0], *clumps])
+    edges = Edges.of(at)
+    np.testing.assert_array_equal(jax.jit(Edges.locate)(edges, values), at.searchsorted(values, "right"))
+    assert edges.locate(jnp.array([np.nan, -np.nan])).tolist() == [edges.bins - 1] * 2
+    assert edges.bins - 1 > len(at)

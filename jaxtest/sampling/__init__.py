@@ -1,4 +1,4 @@
-"""Exact multinomial sampling, fast at every size. A sampler's `draw(states)` gives int32 counts [|A|, lanes].
+"""Exact multinomial sampling, fast at every size. A sampler's `draw(states)` gives counts [|A|, lanes].
 
 Trials lie along the last axis, so that each step of a draw is one long vectorised loop.
 """

@@ -25,14 +25,15 @@ LEAST_DRAWS = 2**17  # tables are planned for this many, since `vmap` or a loop 
 def _tiled(draw: Callable[..., Array], size: int, seeds: Array, count: int, *by_trial: Array) -> Array:
     """Counts [keys, count, |A|] from seeds [keys, 2]. `by_trial` are arrays [keys * count, ...] for `draw`."""
     trials = len(seeds) * count
-    most = max(32, min(2**15, TILE // size)) if Tuning.current().in_cache else max(1, LARGEST_BLOCK // size)
+    most = max(32, min(2**15, TILE // size)) if Tuning.current().on_cpu else max(1, LARGEST_BLOCK // size)
     tiles = -(-trials // most)
     lanes = -(-trials // tiles)
     starts = seeds[:, :1].astype(jnp.uint64) << 32 | seeds[:, 1:].astype(jnp.uint64)
     states = bits.states(starts, 0, count).ravel()
 
     def tile(first: Array) -> Array:
-        return draw(*(lax.dynamic_slice_in_dim(array, first, lanes).T for array in (states, *by_trial))).T
+        parts = (lax.dynamic_slice_in_dim(array, first, lanes).T for array in (states, *by_trial))
+        return draw(*parts).T.astype(jnp.int32)
 
     return in_tiles(tile, lanes, jnp.zeros((trials, size), jnp.int32)).reshape(len(seeds), count, size)
 

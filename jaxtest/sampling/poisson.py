@@ -48,7 +48,7 @@ class Poisson(NamedTuple):
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
         size = len(self.layout)
         lanes = len(states)
-        group = min(size, max(GROUP // lanes, math.ceil(size / STEPS))) if self.tuning.in_cache else size
+        group = min(size, max(GROUP // lanes, math.ceil(size / STEPS))) if self.tuning.on_cpu else size
 
         def draw_group(top: Array) -> Array:
             start, log_width, first = jnp.split(lax.dynamic_slice_in_dim(self.layout, top, group), 3, axis=1)

@@ -59,7 +59,7 @@ def short_form(samples: Mapping[str, Array], laws: Mapping[str, Array], size: in
     """
     symbols = jnp.concatenate(list(samples.values()))
     rows, lanes = symbols.shape
-    if tuning.in_cache:
+    if tuning.on_cpu:
         row = _last_rows_by_table(symbols, size + 1, tuning.block // SCRATCH_SHARE)
     else:
         row = _last_rows_by_sorting(symbols, size + 1)

@@ -62,7 +62,7 @@ class Lopsided(NamedTuple):
 
     def draw(self, states: Array) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes]."""
-        head = self.head.draw(bits.word(states, -1))
+        head = self.head.draw(bits.word(states, -1)).astype(jnp.int32)
         lanes = len(states)
         cells = self.common[:, None] * lanes + jnp.arange(lanes, dtype=jnp.int32)
         counts = scatter(lax.scatter_add, jnp.zeros(len(self.rare.p) * lanes, jnp.int32), cells, head[1:])

@@ -157,4 +157,4 @@ def build(splits: tree.Splits, n: int, tuning: Tuning = CPU) -> Tables:
     def binomial(symbol: np.ndarray, count: np.ndarray, k: np.ndarray) -> np.ndarray:
         return by_ratios(lambda k: np.maximum(count + 1.0 - k, 0) * odds[symbol] / k, k)
 
-    return Tables(*filled(plan_for(splits, n), binomial), tuning)
+    return Tables(*filled(plan_for(splits, n), binomial), tuning.for_total(n))

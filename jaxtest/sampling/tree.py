@@ -45,17 +45,19 @@ def descend(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable
 
     `flip` and `settings` have a row for each symbol. The `tuning` changes the order of the work, and no count.
     """
-    return (_in_steps if tuning.in_cache else _by_levels)(n, lanes, flip, settings, binomial)
+    if tuning.on_cpu:
+        return _in_steps(n, lanes, flip, settings, binomial)
+    return _by_levels(jnp.asarray(n).astype(tuning.count_type), lanes, flip, settings, binomial)
 
 
-def _by_levels(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callable[..., Array]) -> Array:
+def _by_levels(n: Array, lanes: int, flip: Array, settings: Array, binomial: Callable[..., Array]) -> Array:
     """A whole level at a time, which takes the fewest launches."""
-    counts = jnp.broadcast_to(jnp.asarray(n).astype(jnp.int32), (1, lanes))
+    counts = jnp.broadcast_to(n, (1, lanes))
     while (first := len(counts)) < len(flip):
         children = slice(first, min(2 * first, len(flip)))
         symbols = jnp.arange(children.start, children.stop, dtype=jnp.int32)[:, None]
         shared = counts[: len(symbols)]
-        drawn = binomial(shared, symbols, settings[children])
+        drawn = binomial(shared.astype(jnp.int32), symbols, settings[children]).astype(n.dtype)
         taken = jnp.where(flip[children], shared - drawn, drawn)
         counts = jnp.concatenate([shared - taken, counts[len(symbols) :], taken])
     return counts

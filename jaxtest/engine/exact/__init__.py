@@ -1,7 +1,7 @@
 """Error probabilities by summing over every type.
 
-`walks` steps through the types of multinomial samples. `passes` tallies their values, one by one in a `listing` or
-else in bins. `tables` sums over the tables of permutation tests.
+`walks` steps through the types of multinomial samples, which `units` shares among lanes. `passes` tallies their values,
+one by one in a `listing` or else in bins. `tables` sums over the tables of permutation tests.
 """
 
 import math

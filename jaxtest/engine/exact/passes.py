@@ -14,6 +14,7 @@ from jaxtest.engine.devices import kernel
 from jaxtest.engine.distributions import Points
 from jaxtest.engine.exact import listing
 from jaxtest.engine.exact.listing import Listing
+from jaxtest.engine.exact.units import Stretches, Units
 from jaxtest.engine.exact.walks import Positions, Types, Walk, chances, is_linear, sample_laws, step
 from jaxtest.engine.job import Job
 from jaxtest.engine.scoring import in_blocks, refuse_nan, scores
@@ -25,12 +26,16 @@ from jaxtest.estimates import Estimate
 from jaxtest.levels import is_within
 from jaxtest.results import Moments
 from jaxtest.sources import Multinomial
+from jaxtest.tuning import CPU
 
 MAX_DISTINCT = 2**21  # up to about this many distinct values, each is kept
 MOST_OPENED = 2**21  # and as many from the bins that hold the levels
 NARROWER_BINS = 2**12  # that more than those are shared among
 STEPS = 128  # types that a lane walks through in one unit of work, if their values are kept
 BINNED_STEPS = 256  # and if only bins are, which cost as much to merge however few the types
+# The host finds where each lane starts, so on an accelerator each takes this many steps, or else there are fewer.
+ACCELERATOR_STEPS = 2048
+MOST_LISTED = 2**22  # types whose values the host holds at once
 # Fewer bins stay in cache. More tighten the AUC's bracket, which matters only if the hypotheses overlap.
 FEW_BINS, MANY_BINS = 2**13, 2**15
 OVERLAP = 0.01  # how far the AUC must be from 0 and 1 for that
@@ -110,7 +115,7 @@ class Enumeration:
         either = {sample: Multinomial(laws.max(axis=0), size) for sample, (size, laws) in self.sizes_and_laws.items()}
         self.plain = bound
         self.bound = jax.device_put(tabulated(bound, either, self.count, tails=True))
-        self.lanes = bound.lanes
+        self.listed_units = Units(self.count, bound.lanes, STEPS)
 
     def distributions(self) -> list[Summed]:
         """Does the work."""
@@ -122,19 +127,19 @@ class Enumeration:
         found = zip(self.job.model.hypotheses, log_below, log_at_least, moments(bins.tally, summary), strict=False)
         return [Summed(points, lower, upper, each, bins) for _, lower, upper, each in found]
 
-    def units(self, length: int) -> int:
-        """How many units of work there are, if each lane takes `length` steps in one."""
-        return -(-self.count // (self.lanes * length))
+    def binned_units(self) -> Units:
+        """The units of a pass whose values go into bins."""
+        tuning = self.job.tuning
+        if not tuning.on_cpu:
+            lanes = tuning.lanes(self.plain.width, self.count / ACCELERATOR_STEPS)
+            return Units(self.count, lanes, ACCELERATOR_STEPS).evened(1)
+        # Longer units in a large job, and a multiple of four of them so that threads end together.
+        units = self.listed_units._replace(steps=BINNED_STEPS)
+        return units._replace(steps=BINNED_STEPS * min(max(units.number // 16, 1), 4)).evened(4)
 
-    def stretches(self, unit: int, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rank at which each lane starts in a unit of `length` steps, and how many types it visits."""
-        steps = min(length, -(-self.count // self.lanes) - unit * length)
-        starts = unit * self.lanes * length + steps * np.arange(self.lanes)
-        return starts, (self.count - starts).clip(0, steps).astype(np.int32)
-
-    def values_in(self, length: int, unit: int, ties: Ties | None = None, edges: np.ndarray | None = None) -> Listing:
-        """The distinct values of one unit, settled by any `ties`. With `edges`, only those between a pair of them."""
-        starts, left = self.stretches(unit, length)
+    def values_in(self, stretches: Stretches, ties: Ties | None = None, edges: np.ndarray | None = None) -> Listing:
+        """The distinct values of some types, settled by any `ties`. With `edges`, only those between a pair of them."""
+        starts, left = stretches
         positions = self.types.positions(starts - 1)
         blocks = []
         for taken in range(left[0]):
@@ -164,8 +169,12 @@ class Enumeration:
 
     def every_value(self) -> tuple[Bins, Summary]:
         """A bin for each value that differs on paper."""
-        work = functools.partial(self.values_in, STEPS)
-        found = self.job.fold(f"values{self.stage}", self.units(STEPS), work, Listing.merged, listing.EMPTY, self.span)
+        units = self.listed_units
+
+        def work(unit: int) -> Listing:
+            return self.values_in(units.stretches(unit))
+
+        found = self.job.fold(f"values{self.stage}", units.number, work, Listing.merged, listing.EMPTY, self.span)
         given = np.unique([] if self.job.thresholds is None else self.job.thresholds)
         tally = self.tied(found, given)
         return Bins(tally, np.zeros(len(tally.low), bool), given, given), Summary.of(found.tally())
@@ -179,13 +188,12 @@ class Enumeration:
         overlaps = len(self.job.model.hypotheses) > 1 and OVERLAP < auc < 1 - OVERLAP
         binning = Binning.fit([null, alternative], [anywhere], ties.cuts, MANY_BINS if overlaps else FEW_BINS)
         types = Types(self.job.model, self.bound.samples, logs=False)
-        # Longer units in a large job, and a multiple of four of them so that threads end together.
-        longest = BINNED_STEPS * min(max(self.units(BINNED_STEPS) // 16, 1), 4)
-        length = -(-self.units(1) // (4 * self.units(4 * longest)))
+        units = self.binned_units()
+        walks = types.walks()
         tally, summary = self.job.fold(
-            f"bins{self.stage}x{length}",
-            self.units(length),
-            functools.partial(self.bins_in, binning, ties, types, types.walks(), length),
+            f"bins{self.stage}x{units.steps}",
+            units.number,
+            lambda unit: self.bins_in(binning, ties, types, walks, units.stretches(unit)),
             merge,
             (Tally.empty(2, binning.size), Summary.empty(2)),
             self.span,
@@ -199,18 +207,20 @@ class Enumeration:
         return self.opened_at_levels(bins, ties), summary
 
     def bins_in(
-        self, binning: Binning, ties: Ties, types: Types, walks: dict[str, Walk], length: int, unit: int
+        self, binning: Binning, ties: Ties, types: Types, walks: dict[str, Walk], stretches: Stretches
     ) -> tuple[Tally, Summary]:
-        """One unit's values, in bins."""
-        starts, left = self.stretches(unit, length)
+        """The values of some types, in bins."""
+        starts, left = stretches
         tally, summary = jax.device_get(_walk_into_bins(self.bound, walks, types.positions(starts - 1), left, binning))
         has_nan = tally.log_mass[:, -1].max() > -np.inf
-        if has_nan or ties.any_in_doubt(np.sort(tally.high[:-1])):
-            # The slow way, beside the counts, which decide the values in doubt and explain a NaN.
-            found = self.values_in(length, unit, ties)
-            index = in_blocks(functools.partial(_locate, binning), found.values, self.lanes)
-            return found.in_bins(index, binning.size), summary
-        return tally, summary
+        if not has_nan and not ties.any_in_doubt(np.sort(tally.high[:-1])):
+            return tally, summary
+        if left.sum() > MOST_LISTED:
+            return merge(*(self.bins_in(binning, ties, types, walks, half) for half in stretches.halves()))
+        # The slow way, beside the counts, which decide the values in doubt and explain a NaN.
+        found = self.values_in(stretches, ties)
+        index = in_blocks(functools.partial(_locate, binning), found.values, self.plain.lanes)
+        return found.in_bins(index, binning.size), summary
 
     def opened_at_levels(self, bins: Bins, ties: Ties) -> Bins:
         """`bins`, with a bin for each value in those where the false alarm passes one of the levels.
@@ -237,8 +247,11 @@ class Enumeration:
 
     def between(self, edges: np.ndarray, ties: Ties, stage: str) -> tuple[Tally, np.ndarray]:
         """Bins for the values between each pair of `edges`, and whether each is mixed: none is, if they can be kept."""
-        work = functools.partial(self.values_in, STEPS, ties=ties, edges=edges)
-        units = self.units(STEPS)
+        units = self.listed_units.number
+
+        def work(unit: int) -> Listing:
+            return self.values_in(self.listed_units.stretches(unit), ties, edges)
+
         try:
             found = self.job.fold(stage, units, work, Listing.merged_up_to(MOST_OPENED), listing.EMPTY, self.span)
         except listing.TooMany as overflow:
@@ -259,12 +272,13 @@ class Enumeration:
     def pilot(self) -> list[tuple[np.ndarray, Inputs]]:
         """Values of draws under each hypothesis, and of types taken uniformly. They only shape the bins."""
         generator = np.random.default_rng(0)
+        lanes = CPU.lanes(self.plain.width)  # the host draws and sorts them
 
         def draws(hypothesis: int) -> dict[str, np.ndarray]:
             return {
-                sample: generator.multinomial(size, laws[hypothesis % len(laws)], self.lanes).T
+                sample: generator.multinomial(size, laws[hypothesis % len(laws)], lanes).T
                 for sample, (size, laws) in self.sizes_and_laws.items()
             }
 
-        anywhere = self.types.at(np.sort(generator.integers(self.count, size=PILOT_BLOCKS * self.lanes)))
+        anywhere = self.types.at(np.sort(generator.integers(self.count, size=PILOT_BLOCKS * lanes)))
         return [(scores(self.bound, counts), among(counts)) for counts in (draws(0), draws(1), anywhere)]

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array, lax
 
 from jaxtest.engine import devices
+from jaxtest.engine.monte_carlo.edges import Edges
 from jaxtest.engine.monte_carlo.tally import Tally
 from jaxtest.engine.monte_carlo.trials import Trials
 from jaxtest.engine.ties import Ties
 from jaxtest.fusion import lookup, scatter
 from jaxtest.tuning import local_devices
 
-EDGE_BITS = 3  # the edges are padded to a power of 2^this, which leaves few shapes to compile
 # Additions to one counter wait for each other, so lanes take turns among copies of the counters: this many for the
 # bin that holds everything, and fewer in proportion.
 MOST_COPIES = 2**9
@@ -33,26 +33,18 @@ class Counters(NamedTuple):
     greatest: Any
 
 
-def _locate(edges: Array, values: Array) -> Array:
-    """How many of the `edges` each value reaches. Their number is a power of two, and NaN gets the last bin."""
-    reached = jnp.zeros(len(values), jnp.int32)
-    for step in 2 ** np.arange(len(edges).bit_length() - 1, dtype=np.int32)[::-1]:
-        reached += jnp.where(lookup(edges, reached + (step - 1)) <= values, step, 0)
-    return jnp.where(jnp.isnan(values), len(edges) - 1, reached)
-
-
 @functools.partial(devices.kernel, static_argnames=("copies", "bins"))
 def _empty(copies: int, bins: int) -> Counters:
     return Counters(jnp.zeros((copies, bins), jnp.int32), *jnp.array([0, 0, np.inf, -np.inf]))
 
 
 @functools.partial(devices.kernel, donate_argnames="counters")
-def _add(counters: Counters, edges: Array, centre: Array, values: Array, used: int) -> Counters:
+def _add(counters: Counters, edges: Edges, centre: Array, values: Array, used: int) -> Counters:
     """`counters` with the first `used` of the `values`."""
     copies, bins = counters.counts.shape
     lanes = jnp.arange(len(values), dtype=jnp.int32)
     is_used = lanes < used
-    cells = jnp.where(is_used, _locate(edges, values) + bins * (lanes & (copies - 1)), -1)
+    cells = jnp.where(is_used, edges.locate(values) + bins * (lanes & (copies - 1)), -1)
     counts = scatter(lax.scatter_add, counters.counts.ravel(), cells, jnp.ones_like(cells))
     is_finite = is_used & jnp.isfinite(values)
     shifted = jnp.where(is_finite, values - centre, 0)
@@ -72,26 +64,25 @@ def _finish(counters: Counters) -> tuple[Array, Array]:
 
 
 @devices.kernel
-def _are_in(edges: Array, is_chosen: Array, values: Array) -> Array:
-    return lookup(is_chosen, _locate(edges, values))
+def _are_in(edges: Edges, is_chosen: Array, values: Array) -> Array:
+    return lookup(is_chosen, edges.locate(values))
 
 
 class _Bins:
     """The bins of one statistic: between its `cuts`, and apart from those the stretches that its `ties` leave in doubt.
 
     Attributes:
-        edges: ascending, and then padded with NaN, which no value reaches.
         is_suspect: for each bin, whether its values are in doubt or NaN.
         centres, copies: for each hypothesis, a value about which sums do not cancel, and the copies of its counters.
     """
 
     def __init__(self, cuts: np.ndarray, ties: Ties, pilots: Sequence[np.ndarray]) -> None:
         edges = np.union1d(cuts, ties.doubts) if len(ties.doubts) else cuts
-        size = 2 ** (-(-(len(edges) + 1).bit_length() // EDGE_BITS) * EDGE_BITS)
+        self.edges = Edges.of(edges)
+        size = self.edges.bins
         self.cuts = cuts
         self.places = edges.searchsorted(cuts) if len(ties.doubts) else slice(len(cuts))
         self.finite = edges.searchsorted([-np.finfo(float).max, np.inf])
-        self.edges = np.pad(edges, (0, size - len(edges)), constant_values=np.nan)
         self.is_suspect = np.zeros(size, bool)
         self.is_suspect[-1] = True
         if len(ties.doubts):
@@ -130,14 +121,16 @@ class Histograms:
         self.trials = trials
         given = zip(trials.ties.items(), cuts, pilots, strict=True)
         self.bins = {name: _Bins(own_cuts, ties, own_pilots) for (name, ties), own_cuts, own_pilots in given}
-        self._edges_on = functools.cache(lambda _: {name: jnp.asarray(bins.edges) for name, bins in self.bins.items()})
+        self._edges_on = functools.cache(
+            lambda _: {name: jax.device_put(bins.edges) for name, bins in self.bins.items()}
+        )
 
     def tallies(self, numbers: range) -> list[list[Tally]]:
         """Each statistic's tally of these trials under each hypothesis."""
         trials = self.trials
         edges = self._edges_on(local_devices()[0])
         counters = {
-            (name, hypothesis): _empty(self.bins[name].copies[hypothesis], len(edges[name]))
+            (name, hypothesis): _empty(self.bins[name].copies[hypothesis], edges[name].bins)
             for name, hypothesis in trials.pairs
         }
         for block in trials.blocks_of(numbers):
@@ -157,7 +150,7 @@ class Histograms:
             found[name].append(tally)
         return list(found.values())
 
-    def _lifted_over(self, numbers: range, pair: tuple[str, int], edges: Array) -> np.ndarray:
+    def _lifted_over(self, numbers: range, pair: tuple[str, int], edges: Edges) -> np.ndarray:
         """How many values in doubt reach each cut that they lie under. It draws the trials again, and refuses a NaN."""
         trials = self.trials
         bins = self.bins[pair[0]]

@@ -79,7 +79,7 @@ def choose(pilots: list[np.ndarray], trials: int, tolerance: Tolerance) -> np.nd
         if not len(values):
             continue
         ranks = _ranks(len(values), trials * len(values) // len(pilot), step)
-        at = np.unique(np.rint(ranks).astype(int))
+        at = np.unique(np.rint(ranks)).astype(int)  # NumPy hashes integers, which is far slower than sorting
         seen = values[at]
         nearest = np.minimum(values.take(at + 1, mode="clip") - seen, seen - values.take(at - 1, mode="clip"))
         tied = seen[nearest <= tolerance.at(seen)]

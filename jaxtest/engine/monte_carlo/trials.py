@@ -20,7 +20,7 @@ from jaxtest.engine.tracing.tabulation import tabulated
 from jaxtest.model import Model
 from jaxtest.sampling import bits, short
 from jaxtest.sampling.bits import Seed
-from jaxtest.tuning import Tuning, local_devices, power_of_two_under
+from jaxtest.tuning import SHRINK, Tuning, local_devices, power_of_two_under
 
 WITNESS_POOL = 2**12  # the witnesses to rounding errors are picked among this many first trials
 ROW_COST = 16  # symbols of a whole type that cost as much as one row of the short form
@@ -28,7 +28,6 @@ FEWEST_LANES = 16  # in a block, since fewer vectorise badly; half as many on al
 WIDE = 2**17
 MOST_TRIALS = 2**23  # in a block, so that an int32 counts those of a unit
 PICKED_AT_ONCE = 2**10  # trials, of those few that the host needs from an accelerator
-SHRINK = 8  # a short run's blocks are smaller by this factor, once or twice
 TABLE_SHARE = 8  # building samplers and tables is at most one part in this many of a run's work
 PASSED_BYTES = 2**17  # on a CPU, passing an array up to this size with each call is quicker than placing it once
 SHORTENED_AT_ONCE = 64  # trials, of those few whose short form the host needs
@@ -56,7 +55,7 @@ def _block_shape(width: int, count: int, tuning: Tuning) -> tuple[int, int]:
     for blocks_filled in 3, 0.5:  # the last block's spare trials are wasted, which matters less once blocks are small
         if count < blocks_filled * block:
             block = max(min(block, FEWEST_LANES), block // SHRINK)
-    lanes = min(block, tuning.most_lanes) if tuning.in_cache else block
+    lanes = min(block, tuning.most_lanes) if tuning.on_cpu else block
     return block // lanes, lanes
 
 

@@ -22,6 +22,7 @@ from jaxtest.tuning import Tuning
 type Statistic = Callable[..., Any]
 
 SCRATCH_BLOCKS = 4  # the largest array of a statistic may take as much room as this many blocks of counts
+HOST_TRIALS = 2**13  # in one call: enough to hide it behind the work that the host does on each trial
 MOST_SHOWN = 100  # symbols in a message, past which it lists only those that were seen
 
 
@@ -71,7 +72,7 @@ class Bound:
     @property
     def lanes(self) -> int:
         """How many trials to score in one call, where their counts are on the host."""
-        return self.tuning.lanes(self.width)
+        return self.tuning.lanes(self.width, HOST_TRIALS)
 
     @property
     def lumpable(self) -> bool:

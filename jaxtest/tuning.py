@@ -8,7 +8,7 @@ import jax
 
 ASSUMED_MEMORY = 2**33  # bytes, on an accelerator that does not say
 BYTES_PER_COUNT = 512  # of an accelerator's memory, for each count in a block: several blocks and their scratch space
-LARGEST_BLOCK = 2**26
+LARGEST_BLOCK = 10**8  # counts: more hides no further launches
 SHRINK = 8  # short work gets blocks that are smaller by a power of this, which leaves few shapes to compile
 
 
@@ -39,6 +39,7 @@ class Tuning:
         most_lanes: the most trials that one pass of a kernel works on.
         lane_counts: the most counts in such a pass, for the kernels of `Exact` and `RareEvent`.
         fit_entries: the most numbers in a tile of mismatched fits.
+        fit_widening: how many times more lanes such a tile may have than a CPU's.
         count_type: in which a sampler keeps counts.
     """
 
@@ -48,6 +49,7 @@ class Tuning:
     most_lanes: int
     lane_counts: int
     fit_entries: int
+    fit_widening: int
     count_type: str = "int32"
 
     @staticmethod
@@ -62,7 +64,7 @@ class Tuning:
                 "Set JAX_PLATFORMS=cpu, or call it under `with jax.default_device(jax.devices('cpu')[0])`"
             )
         memory = (device.memory_stats() or {}).get("bytes_limit", ASSUMED_MEMORY)
-        return Tuning.for_accelerator(min(LARGEST_BLOCK, power_of_two_under(memory // BYTES_PER_COUNT)))
+        return Tuning.for_accelerator(min(LARGEST_BLOCK, memory // BYTES_PER_COUNT))
 
     @staticmethod
     def for_accelerator(block: int) -> Tuning:
@@ -71,9 +73,10 @@ class Tuning:
             on_cpu=False,
             draw_gain=100,
             block=block,
-            most_lanes=block // 128,
+            most_lanes=power_of_two_under(block // 128),
             lane_counts=block // 4,
-            fit_entries=block // 2,
+            fit_entries=2 * block,
+            fit_widening=max(block >> 17, 1),
         )
 
     def for_total(self, n: int) -> Tuning:
@@ -94,4 +97,6 @@ class Tuning:
         return min(self.most_lanes, power_of_two_under(max(self.lane_counts // max(counts, 1), 2)))
 
 
-CPU = Tuning(on_cpu=True, draw_gain=1, block=2**20, most_lanes=2**12, lane_counts=2**16, fit_entries=2**17)
+CPU = Tuning(
+    on_cpu=True, draw_gain=1, block=2**20, most_lanes=2**12, lane_counts=2**16, fit_entries=2**17, fit_widening=1
+)

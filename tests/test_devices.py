@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import types
 
 import jax
 import jax.numpy as jnp
@@ -138,18 +139,22 @@ def test_no_fused_loop_holds_both_spellings_of_a_slice(kind):
         assert len({name for (name, _), count in uses.items() if count > 1}) < 2
 
 
-@pytest.mark.slow
-def test_the_accelerator_path_agrees_with_the_cpu_path(request):
-    def run():
-        return jt.evaluate(
-            jt.Problem(P0, P1, 20, 30), {"r": jt.stats.plugin_ratio}, jt.MonteCarlo(700_000), thresholds=0
-        )["r"]
+def test_a_platform_without_float64_is_refused(monkeypatch):
+    monkeypatch.setattr(jax, "local_devices", lambda **_: [types.SimpleNamespace(platform="METAL")])
+    with pytest.raises(ValueError, match=r"needs float64.*not on METAL.*JAX_PLATFORMS=cpu"):
+        jt.evaluate(jt.Problem(P0, P1, 5), {"h": jt.stats.hoeffding}, jt.Exact())
 
-    expected = run()
-    request.getfixturevalue("as_if_on_a_gpu")
-    found = run()
-    assert found.miss.value == pytest.approx(expected.miss.value, abs=0.003)
-    np.testing.assert_allclose(found.moments, expected.moments, atol=0.003)
+
+def test_the_command_line_takes_gpu_memory_only_as_it_needs_it():
+    script = """
+import atexit, os, sys, jaxtest.cli
+atexit.register(lambda: print(os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"]))
+sys.argv[1:] = ["--version"]
+jaxtest.cli.main()
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("XLA_PYTHON")}
+    printed = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, check=True).stdout
+    assert printed.split()[-1] == b"false"
 
 
 SCRIPT = """
@@ -184,16 +189,36 @@ def test_every_device_works_and_changes_nothing():
 @pytest.mark.parametrize(
     "method", [jt.MonteCarlo(10**6), jt.Exact(), jt.RareEvent(10**5)], ids=lambda m: type(m).__name__
 )
-def test_a_gpu_agrees_with_the_cpu_for_every_statistic(method):
+@pytest.mark.parametrize("name", RULES)
+def test_a_gpu_agrees_with_the_cpu_for_every_statistic(method, name):
     def run():
-        return jt.evaluate(jt.Problem(P0, P1, 6, 4), RULES, method, thresholds=0.1)
+        return jt.evaluate(jt.Problem(P0, P1, 6, 4), {name: RULES[name]}, method, thresholds=0.1)[name]
 
     found = run()
     with jax.default_device(jax.devices("cpu")[0]):
         expected = run()
-    for name in RULES:
-        for a, b in (found[name].false_alarm, expected[name].false_alarm), (found[name].miss, expected[name].miss):
-            assert np.abs(a.value - b.value) <= (a.high - a.low) + (b.high - b.low) + 1e-10, name
+    for a, b in (found.false_alarm, expected.false_alarm), (found.miss, expected.miss):
+        assert np.abs(a.value - b.value) <= (a.high - a.low) + (b.high - b.low) + 1e-10
+
+
+@pytest.mark.gpu
+def test_a_gpu_sums_a_hundred_million_types_to_the_binomial_tail():
+    problem, thresholds = jt.Problem(P0, P1, 220), np.array([60, 100, 200])
+    found = jt.evaluate(problem, {"s": lambda x: x[0] + x[1] * 1e-3}, jt.Exact(), thresholds=thresholds)["s"]
+    np.testing.assert_allclose(found.false_alarm.value, stats.binom.sf(thresholds - 1, 220, P0[0]), rtol=1e-10)
+    np.testing.assert_allclose(found.miss.value, stats.binom.cdf(thresholds - 1, 220, P1[0]), rtol=1e-10)
+
+
+@pytest.mark.gpu
+def test_a_gpu_simulates_ten_billion_trials_to_the_exact_errors():
+    def run(method):
+        problem = jt.Problem([0.5, 0.3, 0.2], [0.3, 0.3, 0.4], 30, 30)
+        return jt.evaluate(problem, {"v": jt.stats.variation}, method, thresholds=np.arange(1, 25) / 30)["v"]
+
+    found, exact = run(jt.MonteCarlo(10**10, confidence=1 - 1e-6)), run(jt.Exact())
+    for estimate, truth in (found.false_alarm, exact.false_alarm.value), (found.miss, exact.miss.value):
+        assert np.all((estimate.low <= truth) & (truth <= estimate.high))
+    np.testing.assert_allclose(found.moments, exact.moments, rtol=1e-4)
 
 
 @pytest.mark.gpu

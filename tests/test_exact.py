@@ -306,4 +306,5 @@ def test_a_long_unit_with_values_in_doubt_is_halved_until_it_can_be_listed(monke
     monkeypatch.setattr("jaxtest.engine.ties.MOST_WITNESSES", 8)
     found = run()
     assert 0 < max(listed) <= 5000
-    np.testing.assert_allclose(found.false_alarm.value, stats.binom.cdf(np.arange(60, -1, -3), 60, 0.5), rtol=1e-10)
+    expected = reference.binom.cdf(np.arange(60, -1, -3), 60, 0.5)
+    np.testing.assert_allclose(found.false_alarm.value, expected, rtol=1e-10)

@@ -15,6 +15,8 @@ from jaxtest.engine.monte_carlo import histogram, simulation
 from jaxtest.engine.monte_carlo.edges import Edges
 from jaxtest.tuning import Tuning
 
+pytestmark = pytest.mark.any_device
+
 P0, P1 = jt.laws.zipf(5), jt.laws.uniform(5)
 # With the CPU's costs, it picks the CPU's samplers.
 ACCELERATOR = dataclasses.replace(Tuning.for_accelerator(2**16), draw_gain=1)

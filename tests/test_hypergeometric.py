@@ -11,6 +11,8 @@ from test_sampling import GPU, draw, fit, table_pmf
 from jaxtest.sampling import hypergeometric, tables
 from jaxtest.tuning import CPU
 
+pytestmark = pytest.mark.any_device
+
 
 @pytest.fixture(params=["tables", "rejection"])
 def build(request, monkeypatch, x64):

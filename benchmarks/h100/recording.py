@@ -25,9 +25,8 @@ from jax.extend.core.primitives import jit_p
 from benchmarks.h100 import branches
 from jaxtest.engine import devices
 from jaxtest.engine.job import Job
-from jaxtest.tuning import Tuning
+from jaxtest.tuning import LARGEST_BLOCK, Tuning
 
-BLOCK = 2**26  # counts, which is what `Tuning.current` chooses for 80 GB
 TRANSFERS = {"device_put", "stage"}  # JAX's operations that only move an array to the device
 # NumPy's work is charged by the bytes that cross to and from the device. A unit that holds far more than that at once
 # does work that would go uncharged. The allowance is for Python's own objects.
@@ -162,7 +161,7 @@ def record(run: Callable[[], object]) -> list[tuple[Unit, int]]:
         raise _Recorded
 
     with (
-        mock.patch.object(Tuning, "current", functools.partial(Tuning.for_accelerator, BLOCK)),
+        mock.patch.object(Tuning, "current", functools.partial(Tuning.for_accelerator, LARGEST_BLOCK)),
         mock.patch.object(Job, "fold", fold),
         mock.patch.dict(os.environ, JAXTEST_THREADS="1"),  # another thread's calls would not be seen
         contextlib.suppress(_Recorded),

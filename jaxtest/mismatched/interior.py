@@ -36,7 +36,7 @@ def fit_interior(target: Array, basis: Basis, eligible: Array) -> Fits:
         return descend(newton(), evaluate, take(fits.params, chosen), MOST_STEPS, stragglers)
 
     if lanes >= LEAST_FLOAT32_LANES:
-        fits = fit_in_float32(family, target, tile_width(lanes, entries, most=MOST_FLOAT32_LANES))
+        fits = fit_in_float32(family, target, tile_width(lanes, entries, MOST_FLOAT32_LANES, full=True))
         fits = fits._replace(status=jnp.where(eligible, fits.status, jnp.int32(Status.NOT_CONVERGED)))
     else:
         fits = Fits.starting_at(family.start(target))

@@ -122,10 +122,12 @@ def _queue(pending: Array, count: Array) -> tuple[Array, Array]:
     return lax.cond(count == len(lanes), lambda: (lanes, lanes), pack)
 
 
-def tile_width(lanes: int, entries_per_lane: int, most: int) -> int:
-    """How many lanes to work on at once: what fits a CPU's cache, up to `most`, or enough to fill a GPU."""
+def tile_width(lanes: int, entries_per_lane: int, most: int, *, full: bool = False) -> int:
+    """How many lanes to work on at once: what fits in memory, up to `most` on a CPU and more on a GPU.
+
+    There a pass whose tiles are all `full` takes as many as fit. In any other, a few stragglers would then cost as much
+    as the whole block.
+    """
     tuning = Tuning.current()
-    fitting = tuning.fit_entries // entries_per_lane
-    if tuning.on_cpu:
-        fitting = min(fitting, most)
-    return max(1, min(lanes, fitting))
+    widest = lanes if full and not tuning.on_cpu else most * tuning.fit_widening
+    return max(1, min(lanes, tuning.fit_entries // entries_per_lane, widest))

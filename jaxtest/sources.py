@@ -14,7 +14,7 @@ class Sampler(Protocol):
     """A pytree, such as a NamedTuple of arrays, that draws counts inside a kernel."""
 
     def draw(self, states: Array) -> Array:
-        """Int32 counts [*shape, lanes], for the trials with these random `states` [lanes]: see `sampling.bits`."""
+        """Integer counts [*shape, lanes], for the trials with these random `states` [lanes]: see `sampling.bits`."""
 
 
 class Source(Protocol):
@@ -44,7 +44,7 @@ class Multinomial:
         return self.law.shape
 
     def sampler(self, trials: int, tuning: Tuning) -> Sampler:
-        return tables.widened(sampler_for(self.law, self.total, trials, tuning.on_cpu))
+        return tables.widened(sampler_for(self.law, self.total, trials, tuning))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,4 +62,4 @@ class Hypergeometric:
         return self.pooled.shape
 
     def sampler(self, trials: int, tuning: Tuning) -> Sampler:
-        return hypergeometric.Hypergeometric(self.pooled.astype(np.int32), np.int32(self.total))
+        return hypergeometric.build(self.pooled, self.total, trials, tuning)

@@ -32,7 +32,8 @@ def _tiled(draw: Callable[..., Array], size: int, seeds: Array, count: int, *by_
     states = bits.states(starts, 0, count).ravel()
 
     def tile(first: Array) -> Array:
-        return draw(*(lax.dynamic_slice_in_dim(array, first, lanes).T for array in (states, *by_trial))).T
+        parts = (lax.dynamic_slice_in_dim(array, first, lanes).T for array in (states, *by_trial))
+        return draw(*parts).T.astype(jnp.int32)
 
     return in_tiles(tile, lanes, jnp.zeros((trials, size), jnp.int32)).reshape(len(seeds), count, size)
 
@@ -43,12 +44,13 @@ def _from_laws(count: int, seeds: Array, p: Array, n: Array) -> Array:
     valid = (p >= 0).all(axis=-1) & (jnp.abs(p.sum(axis=-1) - 1) < 0.02) & (n >= 0) & (n <= MAX_SAMPLES) & (n % 1 == 0)
     sizes = jnp.broadcast_to(jnp.where(valid, n, 0), shape).ravel()
     p = jnp.where(jnp.isfinite(p), jnp.abs(p), 0)
+    draw = functools.partial(inversion.multinomial, tuning=Tuning.current())
     if p.size == size:
         law = p.reshape(size, 1)
-        counts = _tiled(lambda states, n: inversion.multinomial(states, law, n), size, seeds, count, sizes)
+        counts = _tiled(lambda states, n: draw(states, law, n), size, seeds, count, sizes)
     else:
         laws = jnp.broadcast_to(p, (*shape, size)).reshape(-1, size)
-        counts = _tiled(inversion.multinomial, size, seeds, count, laws, sizes)
+        counts = _tiled(draw, size, seeds, count, laws, sizes)
     return jnp.where(valid[..., None], counts, -1)
 
 
@@ -82,10 +84,10 @@ def _draw(sampler: Sampler | None, seeds: Array, *laws_and_sizes: Array, size: i
 
 
 @functools.lru_cache(maxsize=8)
-def _sampler(law: bytes, n: int, draws: int) -> Sampler:
+def _sampler(law: bytes, n: int, draws: int, tuning: Tuning) -> Sampler:
     p = np.frombuffer(law)
     with jax.ensure_compile_time_eval():
-        return jax.device_put(sampler_for(p / p.sum(), n, draws, Tuning.current().on_cpu))
+        return jax.device_put(sampler_for(p / p.sum(), n, draws, tuning))
 
 
 def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -> Array:
@@ -137,7 +139,8 @@ def sample_counts(key: Array, p: Any, n: Any, shape: int | Sequence[int] = ()) -
     seeds = jax.random.bits(key, (1, 2), jnp.uint32)
     with in_float64():
         if not is_traced([p, n]) and p.size == size and n.size == 1 and n.item() > 0:
-            arguments: tuple[Any, ...] = _sampler(p.tobytes(), n.item(), max(count, LEAST_DRAWS)), seeds
+            sampler = _sampler(p.tobytes(), n.item(), max(count, LEAST_DRAWS), Tuning.current())
+            arguments: tuple[Any, ...] = sampler, seeds
         else:
             laws = (p if p.size == size else jnp.broadcast_to(p, (*batch, size))).reshape(1, -1, size)
             arguments = (

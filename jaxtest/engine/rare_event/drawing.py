@@ -16,6 +16,7 @@ from jaxtest.fusion import lookup, unfused
 from jaxtest.numerics import inverse_root, log, log1p
 from jaxtest.sampling import bits, inversion
 from jaxtest.sampling.bits import Seed
+from jaxtest.tuning import Tuning
 
 TINY = 1e-300  # the least Dirichlet parameter, which keeps clear of denormals
 # Components are padded to this many, so that the searches, the audit and every proposal share one compiled kernel.
@@ -75,7 +76,9 @@ def _log_gamma_variates(states: Array, shape: Array) -> Array:
     return log(centre) + drawn + log(uniform) / shape
 
 
-def _dirichlet_multinomials(states: Array, centres: Array, concentrations: Array, sizes: Array) -> Array:
+def _dirichlet_multinomials(
+    states: Array, centres: Array, concentrations: Array, sizes: Array, tuning: Tuning
+) -> Array:
     """Cells [groups, columns, lanes] for the trials with these `states`, about `centres` of that shape.
 
     `concentrations` and `sizes` broadcast to [groups, lanes].
@@ -95,12 +98,14 @@ def _dirichlet_multinomials(states: Array, centres: Array, concentrations: Array
         return jnp.where(is_dirichlet, jnp.exp(logs - logs.max(axis=0)), centres)
 
     weights = lax.cond(is_dirichlet.any(), dirichlet, lambda: centres)
-    cells = inversion.multinomial(bits.word(states, 1), weights, sizes)
+    cells = inversion.multinomial(bits.word(states, 1), weights, sizes, tuning)
     return cells.reshape(columns, groups, lanes).swapaxes(0, 1)
 
 
 @functools.partial(kernel, static_argnames=("lanes", "tile"))
-def _block(components: Components, sizes: Array, stream: Array, first: Array, lanes: int, tile: int) -> Draws:
+def _block(
+    components: Components, sizes: Array, stream: Array, first: Array, tuning: Tuning, lanes: int, tile: int
+) -> Draws:
     """The trials from `first` on."""
 
     def draw_tile(trials: Array) -> Draws:
@@ -108,7 +113,7 @@ def _block(components: Components, sizes: Array, stream: Array, first: Array, la
         chosen = unfused(trials, lambda: jnp.where(kept, count_up_to(components.ends, trials), 0))
         centres = _picked(components.centres, chosen)
         concentrations = _picked(components.concentrations, chosen)
-        cells = _dirichlet_multinomials(bits.word(stream, trials), centres, concentrations, sizes[:, None])
+        cells = _dirichlet_multinomials(bits.word(stream, trials), centres, concentrations, sizes[:, None], tuning)
         return Draws(cells, chosen, kept)
 
     return by_tiles(draw_tile, first + jnp.arange(lanes, dtype=jnp.int32), tile)
@@ -127,7 +132,7 @@ def blocks(target: Target, seed: Seed, components: Components, lanes: int) -> It
     padded = Components(*(np.take(field, places, axis=-1, mode="clip") for field in components))
     settings = jax.device_put((padded._replace(ends=padded.ends.astype(np.int32)), target.sizes, bits.stream(*seed)))
     for first in range(0, components.ends[-1], lanes):
-        yield _block(*settings, np.int32(first), lanes, target.tile(lanes))
+        yield _block(*settings, np.int32(first), target.tuning, lanes, target.tile(lanes))
 
 
 def on_host(blocks: Iterable[Draws], trials: int) -> Draws:
@@ -151,25 +156,25 @@ def draw(target: Target, seed: Seed, centres: np.ndarray, each: int, concentrati
 
 
 @functools.partial(kernel, static_argnames="tile")
-def reshuffled(reshuffles: Reshuffles, stream: Array, draws: Draws, tile: int) -> Draws:
+def reshuffled(reshuffles: Reshuffles, stream: Array, draws: Draws, tuning: Tuning, tile: int) -> Draws:
     """`draws`, in which the trials of the `reshuffles` have been dealt out again."""
 
     def reshuffle_tile(block: tuple[Array, Draws]) -> Draws:
         states, draws = block
         has_any = (draws.components >= reshuffles.first).any()
-        return lax.cond(has_any, lambda: _dealt(reshuffles, states, draws), lambda: draws)
+        return lax.cond(has_any, lambda: _dealt(reshuffles, states, draws, tuning), lambda: draws)
 
     return by_tiles(reshuffle_tile, (bits.states(stream, 0, len(draws.kept)), draws), tile)
 
 
-def _dealt(reshuffles: Reshuffles, states: Array, draws: Draws) -> Draws:
+def _dealt(reshuffles: Reshuffles, states: Array, draws: Draws, tuning: Tuning) -> Draws:
     """A deal fails if the commonest symbol has too few counts to even the sizes."""
     first, second = reshuffles.pair
     pooled = draws.cells[first] + draws.cells[second]
     columns, lanes = pooled.shape
     centres = jnp.broadcast_to(reshuffles.chances[:, None], (columns, 2, lanes))
     evenness = _picked(reshuffles.evenness, jnp.maximum(draws.components - reshuffles.first, 0))
-    dealt = _dirichlet_multinomials(states, centres, evenness, pooled)[:, 0]
+    dealt = _dirichlet_multinomials(states, centres, evenness, pooled, tuning)[:, 0]
     lacking = reshuffles.size - dealt.sum(axis=0)
     dealt = dealt.at[reshuffles.last].add(lacking.astype(dealt.dtype))
     evened = (dealt[reshuffles.last] >= 0) & (dealt[reshuffles.last] <= pooled[reshuffles.last])

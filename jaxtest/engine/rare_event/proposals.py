@@ -130,7 +130,7 @@ class Proposal:
         for index, draws in enumerate(drawing.blocks(self.target, seed, self._components(ends), lanes)):
             if min((index + 1) * lanes, trials) > unshuffled:
                 stream = bits.stream(*seed, "reshuffle", index)
-                draws = drawing.reshuffled(self._reshuffles, stream, draws, self.target.tile(lanes))
+                draws = drawing.reshuffled(self._reshuffles, stream, draws, self.target.tuning, self.target.tile(lanes))
             yield draws
 
     def sample(self, seed: Seed, trials: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ import numpy as np
 from jax import Array
 
 from jaxtest.engine.devices import kernel
+from jaxtest.engine.rare_event.kernels import by_tiles
 from jaxtest.engine.scoring import in_blocks, refuse_nan
 from jaxtest.engine.ties import Inputs
 from jaxtest.engine.tracing.bound import Bound
@@ -22,8 +23,8 @@ from jaxtest.numerics import log, stirling_series
 from jaxtest.sources import Hypergeometric, Multinomial
 from jaxtest.tuning import Tuning
 
-import os
-TILE = int(os.environ.get('TILE', 1024))  # trials, at most, whose working arrays stay in a CPU's cache
+PILOT_TRIALS = 2**15  # about as many as the pilot draws at a time
+TILE = 2**9  # trials, at most, whose working arrays stay in a CPU's nearest caches
 
 
 def slopes(centres: np.ndarray, laws: np.ndarray) -> np.ndarray:
@@ -86,7 +87,11 @@ type Layout = Separate | Dealt  # how cells make samples, in the form that kerne
 @kernel
 def score(bound: Bound, layout: Layout, cells: Array) -> Array:
     """The statistic [lanes]. It is compiled apart from the proposals' kernels, which every statistic shares."""
-    return bound.score(dict(zip(bound.samples, layout.samples(cells), strict=True)))
+
+    def score_tile(cells: Array) -> Array:
+        return bound.score(dict(zip(bound.samples, layout.samples(cells), strict=True)))
+
+    return by_tiles(score_tile, cells, bound.lanes) if bound.tuning.on_cpu else score_tile(cells)
 
 
 _log_excess = kernel(lambda layout, cells: layout.log_excess(cells))
@@ -108,8 +113,8 @@ class Target:
 
     @property
     def lanes(self) -> int:
-        """The trials in a block."""
-        return self.tuning.lanes(self.laws.size)
+        """The trials in a block of the pilot, or of a short run."""
+        return self.tuning.lanes(self.laws.size, PILOT_TRIALS)
 
     def tile(self, lanes: int) -> int:
         """The trials of a block of `lanes` that a kernel works on at a time."""

@@ -20,14 +20,13 @@ from jaxtest.fusion import lookup
 from jaxtest.sampling.bits import Seed
 from jaxtest.tuning import power_of_two_under
 
-GROWTH = 8  # a long run's blocks are at most this many times the pilot's, which hides the cost of calls and launches
-ROOM = 4  # a cell takes the memory of this many of the counts that `Tuning.block` allows for
+GROWTH = 4  # a long run's blocks have up to this many times `Tuning.most_lanes`, to hide calls and launches
 FEWEST_LONG_BLOCKS = 8  # a run that fills fewer keeps the pilot's blocks, whose kernels are compiled already
 
 
 def block_lanes(target: Target, trials: int) -> int:
     """The trials in a block of a run. There are only two sizes, so that little is compiled."""
-    long = min(GROWTH * target.lanes, power_of_two_under(target.tuning.block // (ROOM * target.laws.size)))
+    long = min(GROWTH * target.tuning.most_lanes, power_of_two_under(target.tuning.block // target.laws.size))
     return max(long, target.lanes) if trials >= FEWEST_LONG_BLOCKS * long else target.lanes
 
 
@@ -56,7 +55,7 @@ def _start(binning: Binning, lanes: int) -> Running:
     return Running.start(binning, KINDS, lanes)
 
 
-@kernel
+@functools.partial(kernel, donate_argnames="running")
 def _add(
     running: Running,
     settings: tuple[Binning, Layout, _Expected],

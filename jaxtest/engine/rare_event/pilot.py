@@ -211,7 +211,7 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
         for laws in found:
             proposal.merge(np.arange(first, first + len(laws)))
             first += len(laws)
-    proposal.shares = with_floors(proposal, (proposal.shares > 0) * 1.0)
+    proposal.shares = with_floors(proposal, proposal.shares)
     draws = int(np.clip(trials // TUNING_SHARE, FEWEST_TUNING, MOST_TUNING))
     draws = min(draws, max(MOST_TUNING_CELLS // target.laws.size, 16))
 

@@ -84,6 +84,7 @@ class Proposal:
             if is_left[first]:
                 same = places[are_near & is_left]
                 self.tilts[same[0]] = self.tilts[same].mean(axis=0)
+                self.shares[same[0]] = self.shares[same].sum()
                 dropped[same[1:]] = True
                 is_left &= ~are_near
         self.drop(dropped)

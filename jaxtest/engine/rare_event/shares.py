@@ -12,6 +12,7 @@ TOLERATED_LOSS = (
     1.15  # the factor by which dropping tilts may raise a tail's second moment, before the rest are retuned
 )
 KEPT_AT_A_TIME = 4  # tilts
+KEPT_PER_CELL = 4  # tilts at least, since the density of so few costs little beside the drawing
 
 
 def with_floors(proposal: Proposal, shares: np.ndarray) -> np.ndarray:
@@ -100,9 +101,10 @@ class Moments:
             log_terms = self._log_terms(change)
             log_moments = self._log_moments(log_terms)
             worse = log_moments > limits
-            if not worse.any():
+            if not worse.any() and kept.sum() >= KEPT_PER_CELL * self.proposal.target.laws.size:
                 break
-            pulls = np.bincount(components, self._pulls(log_terms, log_moments, worse), len(kept))[self.in_use]
+            counted = worse if worse.any() else log_moments > -np.inf
+            pulls = np.bincount(components, self._pulls(log_terms, log_moments, counted), len(kept))[self.in_use]
             chosen = left[np.argsort(-pulls[left], kind="stable")[:KEPT_AT_A_TIME]]
             kept[self.in_use[chosen]] = True
             change += np.einsum("c,cm->m", growths[chosen], self.parts[chosen])

@@ -1,15 +1,13 @@
-"""The functions called directly, under the user's own `jit` in float32. One call each, so NumPy has one core."""
+"""`sample_counts` called directly, under the user's own `jit` in float32. One call each, so NumPy has one core."""
 
 import functools
 from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
 
 import jaxtest as jt
 from benchmarks.comparison import RANDOM, Row, problem
-from benchmarks.peers import NUMPY_TERMS
 from benchmarks.timing import best_of
 
 
@@ -21,8 +19,6 @@ def _nanoseconds(call: Callable[[], Any], types: int) -> float:
 def _rows(size: int, n: int, types: int) -> list[Row]:
     p, key = problem(size, n).p0, jax.random.key(0)
     keys, few = jax.random.split(key, types), types // 16
-    x, train = RANDOM.multinomial(n, p, (2, types))
-    arrays = jax.device_put((x, train, p))
     plain = jax.jit(lambda key, p: jax.random.multinomial(key, float(n), p, shape=(few, size)))
     sampling = {
         "NumPy ns": _nanoseconds(lambda: RANDOM.multinomial(n, p, few), few),
@@ -33,11 +29,6 @@ def _rows(size: int, n: int, types: int) -> list[Row]:
         "sample_counts, vmap over keys": (sampling, jax.vmap(lambda key: jt.sample_counts(key, p, n)), keys),
         "sample_counts, traced n": (sampling, lambda key, n: jt.sample_counts(key, p, n, types), key, n),
     }
-    for name, second in ("hoeffding", arrays[2]), ("gutman", arrays[1]):
-        term = functools.partial(NUMPY_TERMS[name][1], x, train, None, p, None, n, n)
-        peer = {"NumPy ns": _nanoseconds(lambda term=term: term().sum(axis=-1), types)}
-        mapped = jax.vmap(getattr(jt.stats, name), (0, 0 if np.ndim(second) > 1 else None))
-        calls[f"{name}, vmap"] = (peer, mapped, arrays[0], second)
     rows: list[Row] = []
     for label, (others, function, *arguments) in calls.items():
         mine = _nanoseconds(functools.partial(jax.jit(function), *arguments), types)

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxtest.checks import Values, checked
 from jaxtest.numerics import deviance, finite_or_zero, log, log_ratio, power_deviance, real
+from jaxtest.symbol_sums import symbol_sum
 
 
 @checked
@@ -29,7 +30,7 @@ def entropy(p: Values) -> Array:
         0.6931
     """
     p = real(p)
-    return (p * -finite_or_zero(log(p))).sum(axis=-1)
+    return symbol_sum(lambda p: p * -finite_or_zero(log(p)), p)
 
 
 @checked
@@ -54,7 +55,7 @@ def kl(p: Values, q: Values) -> Array:
     """
     p = real(p)
     q = real(q)
-    return deviance(p, q, p - q).sum(axis=-1)
+    return symbol_sum(deviance, p, q, p - q)
 
 
 @checked
@@ -149,10 +150,13 @@ def tilt(p0: Values, p1: Values, s: Values) -> Array:
 
 def pooling_loss(a: Array, a_total: Array, b: Array, b_total: Array, gap: Array) -> Array:
     """The log-likelihood that two samples lose by sharing one law, given gap = a b_total - b a_total."""
-    scale = 1 / (a_total + b_total)
-    pooled = (a + b) * scale
-    excess = gap * scale
-    return (deviance(a, pooled * a_total, excess) + deviance(b, pooled * b_total, -excess)).sum(axis=-1)
+
+    def loss(a: Array, a_total: Array, b: Array, b_total: Array, gap: Array, scale: Array) -> Array:
+        pooled = (a + b) * scale
+        excess = gap * scale
+        return deviance(a, pooled * a_total, excess) + deviance(b, pooled * b_total, -excess)
+
+    return symbol_sum(loss, a, a_total, b, b_total, gap, 1 / (a_total + b_total))
 
 
 @checked

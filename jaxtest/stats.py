@@ -28,6 +28,7 @@ from jaxtest.numerics import (
     residual,
     total,
 )
+from jaxtest.symbol_sums import symbol_sum
 
 __all__ = [
     "bayes_ratio",
@@ -102,15 +103,28 @@ def _added(pseudocounts: Array | float, other: Array, other_size: Array) -> tupl
     return added, cross(per_symbol, other_size, other, added)
 
 
-def _mean_log_ratio(x: Array, ratio: Array, p0: Array, p1: Array, change: Array, departure: Array) -> Array:
-    """Σ qx ratio, for ratio = log(p1/p0), change = p1 - p0 and departure = qx - p0. Opposite infinities give 0."""
-    value = jnp.where(jnp.isinf(ratio) & (x > 0), ratio, real(x) * finite_or_zero(ratio)).sum(axis=-1)
-    value = jnp.where(jnp.isnan(value), 0 * change.sum(axis=-1), value) / _size(x)[..., 0]  # NaN in, NaN out
-    if value.dtype == jnp.float64:
-        return value
-    # Between close laws that sum cancels to second order, which float32 cannot afford. Centred, it does not.
-    centred = (departure * finite_or_zero(ratio) - deviance(p0, p1, -change)).sum(axis=-1)
-    return jnp.where((jnp.abs(ratio) < 0.1).all(axis=-1), centred, value)
+def _mean_log_ratio(x: Array, p0: Array, p1: Array, change: Array, departure: Array, weights: Array) -> Array:
+    """Σ qx log(p1/p0), given change = p1 - p0 and departure = qx - p0.
+
+    Opposite infinities give 0. A NaN among the laws gives NaN, and must show in `weights`, whose last axis is summed.
+    """
+
+    def term(x: Array, p0: Array, p1: Array, change: Array) -> Array:
+        ratio = log_ratio(p1, p0, change)
+        return jnp.where(jnp.isinf(ratio) & (x > 0), ratio, real(x) * finite_or_zero(ratio))
+
+    def centred(x: Array, p0: Array, p1: Array, change: Array, departure: Array, n: Array, close: Array) -> Array:
+        # Between close laws that sum cancels to second order, which float32 cannot afford. Centred, it does not.
+        small = departure * finite_or_zero(log_ratio(p1, p0, change)) - deviance(p0, p1, -change)
+        return jnp.where(close, n * finite_or_zero(small), term(x, p0, p1, change))
+
+    n = _size(x)
+    if n.dtype == jnp.float64:
+        value = symbol_sum(term, x, p0, p1, change)
+    else:
+        close = symbol_sum(real, jnp.abs(change) > 0.1 * jnp.minimum(p0, p1))[..., None] == 0
+        value = symbol_sum(centred, x, p0, p1, change, departure, n, close)
+    return jnp.where(jnp.isnan(value), 0 * weights.sum(axis=-1), value) / n[..., 0]
 
 
 @lumpable
@@ -136,7 +150,7 @@ def likelihood_ratio(x: Values, p0: Values, p1: Values) -> Array:
     p0 = real(p0)
     p1 = real(p1)
     change = p1 - p0
-    return _mean_log_ratio(x, log_ratio(p1, p0, change), p0, p1, change, residual(x, p0) / _size(x))
+    return _mean_log_ratio(x, p0, p1, change, residual(x, p0) / _size(x), change)
 
 
 @checked
@@ -186,7 +200,7 @@ def hoeffding(x: Values, p0: Values) -> Array:
         0.3819
     """
     n = _size(x)
-    return deviance(real(x), n * real(p0), residual(x, p0)).sum(axis=-1) / n[..., 0]
+    return symbol_sum(deviance, real(x), n * real(p0), residual(x, p0)) / n[..., 0]
 
 
 @lumpable
@@ -215,7 +229,7 @@ def pearson(x: Values, p0: Values) -> Array:
     impossible = p0 < jnp.finfo(p0.dtype).tiny  # XLA flushes denormals on some devices
     # Dividing before squaring keeps the value and its gradient in range where p0 is tiny.
     standardised = departure / jnp.sqrt(jnp.where(impossible, 1, p0))
-    return (standardised**2 + jnp.where(impossible & (x > 0), jnp.inf, 0)).sum(axis=-1) / 2
+    return symbol_sum(jnp.add, standardised**2, jnp.where(impossible & (x > 0), jnp.inf, 0)) / 2
 
 
 @lumpable
@@ -242,7 +256,7 @@ def cressie_read(x: Values, p0: Values, *, power: Values) -> Array:
         0.5
     """
     n = _size(x)
-    return power_deviance(real(x), n * real(p0), residual(x, p0), real(power)[..., None]).sum(axis=-1) / n[..., 0]
+    return symbol_sum(power_deviance, real(x), n * real(p0), residual(x, p0), real(power)[..., None]) / n[..., 0]
 
 
 @lumpable
@@ -265,7 +279,7 @@ def variation(x: Values, train0: Values) -> Array:
         0.4
     """
     pair = _pair(x, train0)
-    return jnp.abs(pair.gap).sum(axis=-1) / (2 * pair.a_size * pair.b_size)[..., 0]
+    return symbol_sum(jnp.abs, pair.gap) / (2 * pair.a_size * pair.b_size)[..., 0]
 
 
 @lumpable
@@ -318,8 +332,7 @@ def pearson_two_sample(x: Values, train0: Values) -> Array:
     pair = _pair(x, train0)
     pooled = pair.a + pair.b
     difference = pair.difference()
-    terms = pair.b_size * difference * difference / jnp.where(pooled > 0, pooled, 1)
-    return terms.sum(axis=-1) / 2
+    return symbol_sum(jnp.divide, pair.b_size * difference * difference, jnp.where(pooled > 0, pooled, 1)) / 2
 
 
 def _log_factorial_remainder(count: Array) -> Array:
@@ -361,7 +374,7 @@ def fisher(x: Values, train0: Values) -> Array:
     """
     # The leading terms of the log binomials, which would cancel, add up to Gutman's statistic.
     pair = _pair(x, train0)
-    of_symbols = _log_binomial_remainder(pair.a, pair.b).sum(axis=-1)
+    of_symbols = symbol_sum(_log_binomial_remainder, pair.a, pair.b, write_out=False)
     of_sizes = _log_binomial_remainder(pair.a_size, pair.b_size)[..., 0]
     return (pooling_loss(*pair) + (of_sizes - of_symbols)) / pair.a_size[..., 0]
 
@@ -414,10 +427,11 @@ def plugin_ratio(x: Values, train0: Values, train1: Values, *, smoothing: Values
         0.3593
     """
     trained = _pair(train1, train0, smoothing, smoothing)
-    q0 = trained.b / trained.b_size
-    q1 = trained.a / trained.a_size
+    q0 = trained.b * (1 / trained.b_size)
+    q1 = trained.a * (1 / trained.a_size)
     departure = _pair(x, train0, None, smoothing).difference()
-    return _mean_log_ratio(x, trained.log_ratio(), q0, q1, trained.difference(), departure)
+    sizes = trained.a_size + trained.b_size
+    return _mean_log_ratio(x, q0, q1, trained.difference(), departure, sizes)
 
 
 @lumpable
@@ -441,10 +455,14 @@ def stein(x: Values, train0: Values, train1: Values, *, smoothing: Values = 0.0)
         >>> round(float(stein([4, 6], [8, 2], [3, 7])), 4)
         0.8934
     """
-    ratio = _pair(train0, train1, smoothing, smoothing).log_ratio()
+
+    def term(difference: Array, seen: Array, *trained: Array) -> Array:
+        ratio = _Pair(*trained).log_ratio()
+        return jnp.where(jnp.isinf(ratio) & (seen > 0), jnp.inf, difference * finite_or_zero(ratio))
+
     sample = _pair(x, train0, None, smoothing)
-    terms = sample.difference() * finite_or_zero(ratio)
-    return jnp.abs(jnp.where(jnp.isinf(ratio) & (sample.a + sample.b > 0), jnp.inf, terms).sum(axis=-1))
+    trained = _pair(train0, train1, smoothing, smoothing)
+    return jnp.abs(symbol_sum(term, sample.difference(), sample.a + sample.b, *trained))
 
 
 @checked
@@ -475,7 +493,8 @@ def bayes_ratio(x: Values, train0: Values, train1: Values, *, prior: Values = 1.
         pair = _pair(x, train, None, prior)
         rest = log_gamma_remainder
         sizes = rest(pair.a_size + pair.b_size) - rest(pair.b_size)
-        return pooling_loss(*pair) - (rest(pair.a + pair.b) - rest(pair.b)).sum(axis=-1) + sizes[..., 0]
+        of_symbols = symbol_sum(lambda a, b: rest(a + b) - rest(b), pair.a, pair.b, write_out=False)
+        return pooling_loss(*pair) - of_symbols + sizes[..., 0]
 
     return (surprise(train0) - surprise(train1)) / _size(x)[..., 0]
 
@@ -507,7 +526,7 @@ def squared_distance(x: Values, train0: Values, train1: Values) -> Array:
     def distance(train: Array) -> Array:
         # The bias that x itself brings is the same for both classes, so it is left in.
         pair = _pair(x, train)
-        bias = (pair.b * (pair.b_size - pair.b)).sum(axis=-1) / (pair.b_size**2 * (pair.b_size - 1))[..., 0]
-        return (pair.difference() ** 2).sum(axis=-1) - bias
+        bias = pair.b * (pair.b_size - pair.b) * (1 / (pair.b_size**2 * (pair.b_size - 1)))
+        return symbol_sum(jnp.subtract, pair.difference() ** 2, bias)
 
     return distance(train0) - distance(train1)

@@ -11,7 +11,7 @@ import jaxtest as jt
 
 PACKAGE = Path(jt.__file__).parent
 FLOORS = [
-    "labels checks numerics fusion tuning laws counts samples features sampling divergences mismatched",
+    "labels checks numerics fusion symbol_sums tuning laws counts samples features sampling divergences mismatched",
     "stats theory",
     "sources model problem estimates levels results engine",
     "cli __init__ __main__ sweep plot planning",
@@ -57,7 +57,10 @@ def test_only_tracing_opens_a_trace():
 
 def test_only_tuning_asks_for_the_platform():
     assert files_with(r"default_backend|\.platform\b|memory_stats") == {"tuning.py"}
-    assert files_with(r"platform_dependent") == {"fusion.py"}  # which leaves the choice to the compiler
+    assert files_with(r"platform_dependent") == {
+        "fusion.py",
+        "symbol_sums.py",
+    }  # the compiler chooses there
 
 
 def test_float64_is_switched_on_in_one_place():

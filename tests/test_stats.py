@@ -135,6 +135,15 @@ def test_values_do_not_cancel(statistic, formula, wide):
         np.testing.assert_allclose(found, expected, rtol=0, atol=(1e-10 if wide else 2e-5) * np.abs(expected).max())
 
 
+@pytest.mark.parametrize("size", [1, 8, 9, 70])
+def test_each_form_of_the_sum_gives_the_formula_and_its_gradient(size):
+    rng = np.random.default_rng(size)
+    p, q = rng.dirichlet(np.ones(size), (2, 5))
+    values, gradients = jax.jit(jax.vmap(jax.value_and_grad(jt.kl)))(p, q)
+    np.testing.assert_allclose(values, scipy_stats.entropy(p, q, axis=1), atol=1e-6)
+    np.testing.assert_allclose(gradients, np.log(p / q), atol=1e-5)
+
+
 @pytest.mark.slow
 @every_statistic
 def test_eager_and_vmap_agree_and_gradients_are_finite_at_zero_counts(statistic, formula):

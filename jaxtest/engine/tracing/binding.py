@@ -15,6 +15,7 @@ from jaxtest.engine.tracing import programs, widths
 from jaxtest.engine.tracing.bound import Bound, Origin, Statistic
 from jaxtest.labels import on_alphabet, rounding_of
 from jaxtest.model import Model
+from jaxtest.symbol_sums import plain_sums
 from jaxtest.tuning import Tuning
 
 KNOWN_LAWS = ("p0", "p1")
@@ -32,7 +33,7 @@ def _trace(origin: Origin, shapes: Mapping[str, tuple[int, ...]], laws: Mapping[
             return origin.function(*arguments.args, **arguments.kwargs)
 
         types = [jax.ShapeDtypeStruct(shapes[name], dtype if name in SAMPLES else np.float64) for name in inputs]
-        with jax.default_matmul_precision("highest"):  # so that a trace is the same whatever the device
+        with jax.default_matmul_precision("highest"), plain_sums(True):  # the same trace whatever the device
             return np.dtype(dtype), *widths.trace_in_float64(call, types)
 
     try:

@@ -11,7 +11,19 @@ lazy import jax
 
 lazy from jaxtest.engine import devices
 
-SUITES = ("core", "shapes", "rules", "functions", "jobs", "floor", "mismatched", "exact", "sweep")
+SUITES = (
+    "core",
+    "shapes",
+    "rules",
+    "vmapped",
+    "functions",
+    "jobs",
+    "floor",
+    "mismatched",
+    "exact",
+    "rare_event",
+    "sweep",
+)
 
 
 def cell(value: str | float) -> str:

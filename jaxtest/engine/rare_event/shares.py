@@ -8,9 +8,7 @@ BASE_SHARE, EVEN_SHARE = 0.1, 0.2  # kept for the base law, and for all componen
 FEWEST_ADDED = 8  # an audit's tilts share their floor as if they were at least this many, like a ladder's rungs
 STEPS = 6  # of tuning, on one set of draws
 LEAST_CHANGE = 1e-30  # of a mixture's density, so that its reciprocal fits a float32
-TOLERATED_LOSS = (
-    1.15  # the factor by which dropping tilts may raise a tail's second moment, before the rest are retuned
-)
+TOLERATED_LOSS = 1.15  # the factor by which dropping tilts may raise a tail's second moment
 KEPT_AT_A_TIME = 4  # tilts
 KEPT_PER_CELL = 4  # tilts at least, since the density of so few costs little beside the drawing
 

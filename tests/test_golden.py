@@ -1,7 +1,7 @@
 """A seed's numbers, pinned for each method and sampler, so that no change to the engine alters them unnoticed.
 
 These are the engine's own outputs, and say nothing of being right: the other tests do that. A commit that changes one
-must say why, and raise `job.REVISION` if stored results are affected. `python tests/test_golden.py` writes them anew.
+must say why, and raise `job.REVISION` if stored results were wrong. `python tests/test_golden.py` writes them anew.
 """
 
 import json

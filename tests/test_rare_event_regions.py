@@ -223,6 +223,15 @@ def test_a_panel_of_hard_regions(name):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["absent", "Neyman", "largest residual"])
+def test_a_run_long_enough_to_drop_tilts_keeps_every_mode(name):
+    statistic, thresholds, truth = REGIONS[name]
+    law, n = skewed(10), 250
+    estimate = run(law, n, statistic, jt.RareEvent(pilot.LONG_RUN), thresholds).false_alarm
+    assert_narrow_and_right(estimate, [truth(law, n, threshold) for threshold in thresholds])
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [jt.RareEvent(50_000), jt.RareEvent(50_000, levels=[1e-9])])
 @pytest.mark.parametrize("thresholds", [None, [3]])
 def test_the_curve_is_honest_where_nobody_asked(method, thresholds):

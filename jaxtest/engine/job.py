@@ -19,7 +19,7 @@ from jaxtest.engine.tracing.bound import Bound
 from jaxtest.model import Model
 from jaxtest.tuning import Tuning, local_devices
 
-# Counts the changes to the engine that can alter a result. Work stored under an earlier revision is never built on.
+# Counts the changes to the engine that mend results. Work stored under an earlier revision is never built on.
 REVISION = 2
 WORTH_A_THREAD = 2**17  # values or counts, under which handing work to a thread costs more than it saves
 

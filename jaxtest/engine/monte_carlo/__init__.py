@@ -1,7 +1,8 @@
 """Plain simulation.
 
 `trials` draws blocks of counts and scores them, with the kernels in `blocks`. `simulation` takes a first stretch of
-trials as a pilot, from which `thresholds` chooses cuts, and streams the rest through a `tally`.
+trials as a pilot, from which `thresholds` chooses cuts, and streams the rest through a `tally`. On an
+accelerator that is a `histogram` between `edges`.
 """
 
 import math

@@ -21,9 +21,7 @@ from jaxtest.labels import (
     rounding_of,
     unlabelled,
 )
-from jaxtest.symbol_sums import plain_sums
 
-SMALL_CALL = 2**18  # entries in the largest argument, under which a call is over sooner than a better form compiles
 MAX_SYMBOLS = 10**6
 MAX_SAMPLES = 10**9
 MAX_TRIALS = 10**13
@@ -248,10 +246,7 @@ def checked[Function: Callable[..., Any]](function: Function) -> Function:
         over_symbols = align({name: value for name, value in operands.items() if _runs_over_symbols(name, value)})
         operands |= over_symbols
         check_one_alphabet(operands)
-        bare = {name: unlabelled(value) for name, value in operands.items()}
-        is_small = not is_traced([*bare.values()]) and max(map(np.size, bare.values())) < SMALL_CALL
-        with plain_sums(plain_sums.value or is_small):
-            result = compiled(**bare)
+        result = compiled(**{name: unlabelled(value) for name, value in operands.items()})
         if function.__name__ == "tilt":  # the one whose result runs over the symbols
             return labelled(result, alphabet_of(over_symbols["p0"]) or alphabet_of(over_symbols["p1"]))
         return result

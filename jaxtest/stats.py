@@ -110,12 +110,12 @@ def _mean_log_ratio(x: Array, p0: Array, p1: Array, change: Array, departure: Ar
     """
 
     def term(x: Array, p0: Array, p1: Array, change: Array) -> Array:
-        ratio = log_ratio(p1, p0, change)
+        ratio = -log_ratio(p0, p1, -change)  # this way round, it shares its work with the deviance below
         return jnp.where(jnp.isinf(ratio) & (x > 0), ratio, real(x) * finite_or_zero(ratio))
 
     def centred(x: Array, p0: Array, p1: Array, change: Array, departure: Array, n: Array, close: Array) -> Array:
         # Between close laws that sum cancels to second order, which float32 cannot afford. Centred, it does not.
-        small = departure * finite_or_zero(log_ratio(p1, p0, change)) - deviance(p0, p1, -change)
+        small = -departure * finite_or_zero(log_ratio(p0, p1, -change)) - deviance(p0, p1, -change)
         return jnp.where(close, n * finite_or_zero(small), term(x, p0, p1, change))
 
     n = _size(x)
@@ -374,7 +374,7 @@ def fisher(x: Values, train0: Values) -> Array:
     """
     # The leading terms of the log binomials, which would cancel, add up to Gutman's statistic.
     pair = _pair(x, train0)
-    of_symbols = symbol_sum(_log_binomial_remainder, pair.a, pair.b, write_out=False)
+    of_symbols = symbol_sum(_log_binomial_remainder, pair.a, pair.b)
     of_sizes = _log_binomial_remainder(pair.a_size, pair.b_size)[..., 0]
     return (pooling_loss(*pair) + (of_sizes - of_symbols)) / pair.a_size[..., 0]
 
@@ -493,7 +493,7 @@ def bayes_ratio(x: Values, train0: Values, train1: Values, *, prior: Values = 1.
         pair = _pair(x, train, None, prior)
         rest = log_gamma_remainder
         sizes = rest(pair.a_size + pair.b_size) - rest(pair.b_size)
-        of_symbols = symbol_sum(lambda a, b: rest(a + b) - rest(b), pair.a, pair.b, write_out=False)
+        of_symbols = symbol_sum(lambda a, b: rest(a + b) - rest(b), pair.a, pair.b)
         return pooling_loss(*pair) - of_symbols + sizes[..., 0]
 
     return (surprise(train0) - surprise(train1)) / _size(x)[..., 0]
@@ -523,10 +523,10 @@ def squared_distance(x: Values, train0: Values, train1: Values) -> Array:
         0.3111
     """
 
-    def distance(train: Array) -> Array:
+    def terms(train: Array) -> Array:
         # The bias that x itself brings is the same for both classes, so it is left in.
         pair = _pair(x, train)
         bias = pair.b * (pair.b_size - pair.b) * (1 / (pair.b_size**2 * (pair.b_size - 1)))
-        return symbol_sum(jnp.subtract, pair.difference() ** 2, bias)
+        return pair.difference() ** 2 - bias
 
-    return distance(train0) - distance(train1)
+    return symbol_sum(jnp.subtract, terms(train0), terms(train1))

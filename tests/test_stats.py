@@ -135,13 +135,36 @@ def test_values_do_not_cancel(statistic, formula, wide):
         np.testing.assert_allclose(found, expected, rtol=0, atol=(1e-10 if wide else 2e-5) * np.abs(expected).max())
 
 
-@pytest.mark.parametrize("size", [1, 8, 9, 70])
-def test_each_form_of_the_sum_gives_the_formula_and_its_gradient(size):
-    rng = np.random.default_rng(size)
-    p, q = rng.dirichlet(np.ones(size), (2, 5))
-    values, gradients = jax.jit(jax.vmap(jax.value_and_grad(jt.kl)))(p, q)
-    np.testing.assert_allclose(values, scipy_stats.entropy(p, q, axis=1), atol=1e-6)
+@pytest.mark.parametrize(("size", "trials"), [(1, 2**14), (3, 2**14 + 77), (8, 5), (9, 2**14)])
+def test_each_form_of_the_sum_gives_the_formula_and_its_gradient(size, trials):
+    p, q = np.random.default_rng(size).dirichlet(np.ones(size), (2, trials))
+    expected = scipy_stats.entropy(p, q, axis=1)
+    np.testing.assert_allclose(jt.kl(p, q), expected, atol=1e-5)
+    np.testing.assert_allclose(jax.jit(jax.vmap(jt.kl))(p, q), expected, atol=1e-5)
+    gradients = jax.jit(jax.grad(lambda p: jax.vmap(jt.kl)(p, q).sum()))(p)
     np.testing.assert_allclose(gradients, np.log(p / q), atol=1e-5)
+
+
+def test_a_large_batch_may_be_mapped_and_broadcast_in_any_way():
+    p, q = np.random.default_rng(0).dirichlet(np.ones(3), (2, 131))
+    expected = scipy_stats.entropy(p[:, None], q, axis=-1)
+    for every_pair in (
+        jax.vmap(jax.vmap(jt.kl, (None, 0)), (0, None)),
+        jax.vmap(jt.kl, (0, None)),
+        jax.vmap(jt.kl, (None, 0), 1),
+        lambda p, q: jt.kl(p[:, None], q),
+    ):
+        np.testing.assert_allclose(jax.jit(every_pair)(p, q), expected, atol=1e-5)
+    np.testing.assert_allclose(jax.hessian(jt.kl)(p[0], q[0]), np.diag(1 / p[0]), rtol=1e-4)
+
+
+@pytest.mark.slow
+@every_statistic
+def test_a_large_batch_gives_what_its_rows_do(statistic, formula):
+    given = arguments(formula, 8, P1, (2**14 + 3,))
+    found = statistic(**given)
+    for index in 0, 9999, -1:
+        assert found[index] == pytest.approx(float(formula(**row(given, index))), abs=1e-5)
 
 
 @pytest.mark.slow

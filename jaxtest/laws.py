@@ -7,7 +7,7 @@ import numpy as np
 from jaxtest.checks import FLOAT64_ROUNDING, MAX_SYMBOLS, Values, as_count, as_meant, as_numbers, check_weights
 from jaxtest.labels import alphabet_of, labelled, read
 
-__all__ = ["dirichlet", "from_weights", "geometric", "uniform", "zipf"]
+__all__ = ["dirichlet", "from_weights", "geometric", "two_level", "uniform", "zipf"]
 
 
 def _symbols(size: int) -> np.ndarray:
@@ -115,6 +115,36 @@ def geometric(size: int, ratio: float = 0.5) -> np.ndarray:
     if not ratio > 0:
         raise ValueError(f"ratio must be positive, not {ratio}")
     return _from_logs("ratio", np.log(ratio), _symbols(size))
+
+
+def two_level(size: int, shortfall: float, heavy_share: float = 0.5) -> np.ndarray:
+    """A law with heavy symbols and then light ones: the hardest kind to tell from the uniform law at its distance.
+
+    A light symbol has (1 - `shortfall`) / size, and the heavy ones share the rest. The total variation from the uniform
+    law is `shortfall` times the light symbols' share of the alphabet.
+
+    Args:
+        size: The number of symbols, from 1 to 1,000,000.
+        shortfall: From 0, for the uniform law, to 1, for the uniform law on the heavy symbols.
+        heavy_share: Their part of the alphabet, above 0 and at most 1. It is rounded to one or more whole symbols.
+
+    Returns:
+        The law [size].
+
+    Raises:
+        ValueError: If an argument is out of its range.
+
+    Examples:
+        >>> two_level(4, 0.2).round(4).tolist()
+        [0.3, 0.3, 0.2, 0.2]
+    """
+    symbols = _symbols(size)
+    if not 0 <= shortfall <= 1:
+        raise ValueError(f"shortfall must be from 0 to 1, not {shortfall}")
+    if not 0 < heavy_share <= 1:
+        raise ValueError(f"heavy_share must be above 0 and at most 1, not {heavy_share}")
+    heavy = max(round(heavy_share * len(symbols)), 1)
+    return (1 - shortfall) / len(symbols) + (symbols < heavy) * (shortfall / heavy)
 
 
 def dirichlet(size: int, concentration: float = 1.0, seed: int | Sequence[int] = 0) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The statistics. A large value is evidence for hypothesis 1, and all are per test sample, in nats.
+"""The statistics. A large value is evidence for hypothesis 1, and all but counts are per test sample, in nats.
 
 `x`, `train0` and `train1` are counts [..., |A|] with totals n, N0 and N1, and types qx, q0 and q1.
 `p0` and `p1` are laws [..., |A|]. Leading axes broadcast, and the result has shape [...].
@@ -7,6 +7,7 @@ Numbers in brackets are the thesis's equations.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -32,6 +33,7 @@ from jaxtest.symbol_sums import symbol_sum
 
 __all__ = [
     "bayes_ratio",
+    "collisions",
     "cressie_read",
     "fisher",
     "glrt",
@@ -43,9 +45,12 @@ __all__ = [
     "pearson",
     "pearson_two_sample",
     "plugin_ratio",
+    "singletons",
     "squared_distance",
     "stein",
+    "unseen",
     "variation",
+    "variation_from_p0",
 ]
 
 
@@ -257,6 +262,97 @@ def cressie_read(x: Values, p0: Values, *, power: Values) -> Array:
     """
     n = _size(x)
     return symbol_sum(power_deviance, real(x), n * real(p0), residual(x, p0), real(power)[..., None]) / n[..., 0]
+
+
+@lumpable
+@checked
+def variation_from_p0(x: Values, p0: Values) -> Array:
+    """½ Σ |qx - p0|, the total variation between the type and `p0`.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+        p0: The law [..., |A|] under hypothesis 0.
+
+    Returns:
+        The statistic [...], from 0 to 1.
+
+    Raises:
+        ValueError: If `x` is not counts, `p0` is not a law, or their alphabets differ.
+
+    Examples:
+        >>> round(float(variation_from_p0([4, 6], [0.8, 0.2])), 4)
+        0.4
+    """
+    return symbol_sum(jnp.abs, residual(x, p0)) / (2 * _size(x)[..., 0])
+
+
+def _counted(term: Callable[[Array], Array], x: Array) -> Array:
+    """Σ term(x), and NaN for what cannot be a sample."""
+    return symbol_sum(lambda counts: real(term(counts)), real(x)) + 0 * _size(x)[..., 0]
+
+
+@lumpable
+@checked
+def collisions(x: Values) -> Array:
+    """Σ x (x - 1) / 2, the pairs of samples that are the same symbol. The uniform law expects the fewest.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+
+    Returns:
+        The number of pairs [...].
+
+    Raises:
+        ValueError: If `x` is not counts.
+
+    Examples:
+        >>> float(collisions([3, 0, 1, 2]))
+        4.0
+    """
+    return _counted(lambda counts: counts * (counts - 1) / 2, x)
+
+
+@lumpable
+@checked
+def singletons(x: Values) -> Array:
+    """Minus the number of symbols that are seen exactly once, for a test of uniformity with n under |A|.
+
+    The uniform law then expects the most of them, so with the sign a large value is evidence against it.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+
+    Returns:
+        The statistic [...], which is 0 or less.
+
+    Raises:
+        ValueError: If `x` is not counts.
+
+    Examples:
+        >>> float(singletons([3, 0, 1, 1]))
+        -2.0
+    """
+    return _counted(lambda counts: jnp.where(counts == 1, -1, 0), x)
+
+
+@checked
+def unseen(x: Values) -> Array:
+    """The number of symbols that the sample lacks. The uniform law expects the fewest.
+
+    Args:
+        x: Counts [..., |A|] of the test sample.
+
+    Returns:
+        The number of symbols [...].
+
+    Raises:
+        ValueError: If `x` is not counts.
+
+    Examples:
+        >>> float(unseen([3, 0, 0, 1]))
+        2.0
+    """
+    return _counted(lambda counts: counts == 0, x)
 
 
 @lumpable

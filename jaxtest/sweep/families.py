@@ -49,6 +49,14 @@ class Geometric(_Family):
         return laws.geometric(size, self.ratio)
 
 
+class TwoLevel(_Family):
+    shortfall: Real
+    heavy_share: Real = 0.5
+
+    def build(self, size: int, seed: Sequence[int]) -> np.ndarray:
+        return laws.two_level(size, self.shortfall, self.heavy_share)
+
+
 class Dirichlet(_Family):
     concentration: Real = 1.0
 
@@ -67,7 +75,13 @@ class Listed(Law):
         return np.array(self.probabilities)
 
 
-_FAMILIES: Models = {"uniform": Uniform, "zipf": Zipf, "geometric": Geometric, "dirichlet": Dirichlet}
+_FAMILIES: Models = {
+    "uniform": Uniform,
+    "zipf": Zipf,
+    "geometric": Geometric,
+    "two_level": TwoLevel,
+    "dirichlet": Dirichlet,
+}
 
 
 def _law(value: Any) -> Table:
@@ -75,7 +89,7 @@ def _law(value: Any) -> Table:
         return choose(value, "family", _FAMILIES)
     if not isinstance(value, Mapping):
         return _written_out(_probabilities(_numbers(value)))
-    table = spell_keys(value, ["family", "weights", "exponent", "ratio", "concentration"])
+    table = spell_keys(value, ["family", "weights", "exponent", "ratio", "shortfall", "heavy_share", "concentration"])
     if "weights" not in table:
         return choose(table, "family", _FAMILIES)
     if len(table) > 1:

@@ -51,6 +51,7 @@ def test_a_ratio_is_rounded_and_can_stand_in_a_pair():
         ("Uniform", [1, 1, 1, 1]),
         ({"family": "zipf", "exponent": 1}, [12, 6, 4, 3]),
         ({"family": "geometric", "ratio": 0.5}, [8, 4, 2, 1]),
+        ({"family": "two_level", "shortfall": 0.5, "heavy_share": 0.25}, [5, 1, 1, 1]),
         ([0.1, 0.2, 0.7, 0], [1, 2, 7, 0]),
         ({"weights": [9, 3, 3, 1]}, [9, 3, 3, 1]),
     ],

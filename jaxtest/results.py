@@ -100,6 +100,7 @@ class Result:
         auc: P(statistic under 1 > statistic under 0), with ties counting half.
         moments: the statistic's `Moments` under each hypothesis.
         coarse: for each threshold on the curve, whether several values lie between it and the next.
+        route: "sum" if the method used that the statistic is a sum over symbols, and otherwise "general".
 
     Examples:
         >>> import jaxtest as jt
@@ -117,6 +118,7 @@ class Result:
     auc: Estimate
     moments: tuple[Moments, Moments]
     coarse: np.ndarray
+    route: str = "general"
 
     @cached_property
     def thresholds(self) -> np.ndarray:
@@ -185,6 +187,7 @@ class Result:
             "thresholds": self.curve.thresholds,
             "moments": np.asarray(self.moments),
             "coarse": self.coarse,
+            "route": np.asarray(self.route),
         }
         estimates = {"false_alarm": self.curve.false_alarm, "miss": self.curve.miss, "auc": self.auc}
         for name, estimate in estimates.items():
@@ -203,9 +206,10 @@ class Result:
         method = str(arrays["method"])
         trials = int(arrays["trials"])
         auc = estimate("auc.")
+        route = str(arrays.get("route", "general"))
         # Version 0.1.0 did not store this. Only an AUC without a bracket shows that its curve has every value.
         coarse = arrays.get("coarse", np.isfinite(curve.thresholds) & (auc.low < auc.high))
-        return Result(problem, method, trials, curve, arrays.get("reported"), auc, (null, alternative), coarse)
+        return Result(problem, method, trials, curve, arrays.get("reported"), auc, (null, alternative), coarse, route)
 
     def __repr__(self) -> str:
         return f"Result({self.method}, trials={self.trials}, {len(self.thresholds)} thresholds, auc={self.auc})"

@@ -123,7 +123,11 @@ def test_any_array_like_will_do(wrap):
         ("hoeffding", {"x": [[1, 2, 3], [1, -2, 3]], "p0": P0}, "^row 1: x holds a negative"),
         ("hoeffding", {"x": [[[1, 2, 3], [0, 0, 0]]], "p0": P0}, r"^row \(0, 1\): x holds no samples"),
         ("hoeffding", {"x": [[1, 2, 3], [1, 1, 1], [10**6] * 3], "p0": P0}, "^row 2: Exact would enumerate"),
-        ("gutman", {"x": [[1] * 9, [10**7] * 9], "train0": [[2] * 9, [10**7] * 9]}, "^row 1: .*the limit is budget"),
+        (
+            "gutman",
+            {"x": [[1] * 9, [10**7] * 9], "train0": [[2] * 9, [10**7 + 9999] + [10**7] * 8]},
+            "^row 1: .*the limit is budget",
+        ),
         ("hoeffding", {"x": [[1, 2, 3], [1, 2]], "p0": P0}, "rows of x must all have one length"),
         ("gutman", {"x": [[1, 2]] * 2, "train0": [[1, 2]] * 3}, "as many rows"),
         ("hoeffding", {"x": [0, 0, 0], "p0": P0}, "x holds no samples"),
@@ -134,8 +138,8 @@ def test_any_array_like_will_do(wrap):
         ("gutman", {"x": [1, 2, 3], "p0": P0}, "needs train0: pass it"),
         ("gutman", {"x": [1, 2, 3], "train0": P0}, "train0 must hold counts"),
         ("gutman", {"x": [10**9, 0], "train0": [1, 1]}, "the limit is"),
-        ("gutman", {"x": [10**7] * 9, "train0": [10**7] * 9}, "the limit is budget"),
-        ("gutman", {"x": [2] * 900, "train0": [1] * 900}, "the limit is budget"),
+        ("gutman", {"x": [10**7] * 9, "train0": [10**7 + 9999] + [10**7] * 8}, "the limit is budget"),
+        ("gutman", {"x": np.arange(900) % 7, "train0": np.arange(900) % 11 + 1}, "the limit is budget"),
         ("likelihood_ratio", {"x": [1, 2, 3], "p0": P0}, "needs p1: bind it"),
     ],
 )

@@ -56,4 +56,4 @@ def result(problem: Problem | Model, distributions: Distributions, given: Given)
         thresholds[reported] = given.typed
         thresholds = np.maximum.accumulate(thresholds)
     curve = Curve(thresholds, null.at_least(), miss)
-    return Result(problem, null.method, null.trials, curve, reported, auc, (null.moments, moments), coarse)
+    return Result(problem, null.method, null.trials, curve, reported, auc, (null.moments, moments), coarse, null.route)

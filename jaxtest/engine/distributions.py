@@ -28,6 +28,10 @@ class Distribution(Protocol):
         """The name of the method that found it."""
 
     @property
+    def route(self) -> str:
+        """Either "sum", if the method used that the statistic is a sum over symbols, or else "general"."""
+
+    @property
     def trials(self) -> int:
         """How many were drawn, or 0."""
 
@@ -53,6 +57,13 @@ class Distribution(Protocol):
 
 
 type Distributions = Sequence[Distribution]  # of one statistic, under each hypothesis
+
+
+def never_zero(tail: Estimate) -> Estimate:
+    """A sampled tail as a p-value: where no draw was as extreme, its upper bound. Past float64 the logs stay right."""
+    log_value = np.where(tail.log_value > -np.inf, tail.log_value, tail.log_high)
+    value, high = np.maximum(np.exp([log_value, tail.log_high]), np.finfo(float).tiny)
+    return Estimate(value, tail.low, high, log_value, tail.log_low, tail.log_high)
 
 
 def in_gaps(below: np.ndarray, above: np.ndarray) -> np.ndarray:

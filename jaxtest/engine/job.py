@@ -62,7 +62,7 @@ class Method(Hashable, Protocol):
         """Whether its answer at one threshold depends on which others it was given."""
 
     def check(self, model: Model, statistics: Mapping[str, Bound]) -> None:
-        """Raise ValueError, without doing any work, if it cannot do this. The message names a method that can."""
+        """Raise ValueError, with little or no work, if it cannot do this. The message names a method that can."""
 
     def run(self, job: Job) -> Mapping[str, Distributions]:
         """The distributions of each of the job's statistics."""

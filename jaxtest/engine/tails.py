@@ -1,5 +1,7 @@
 """The view that `p_value` takes of a statistic's distribution: its upper tail, from each observed value."""
 
+import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, cast
 
@@ -8,14 +10,22 @@ import numpy as np
 from jaxtest.engine import devices
 from jaxtest.engine.exact import Exact, tables
 from jaxtest.engine.exact.tables import Blame
+from jaxtest.engine.exact.walks import Types
 from jaxtest.engine.job import Job, Method, check_method, in_order
 from jaxtest.engine.scoring import refuse_nan, scores
+from jaxtest.engine.sums.brackets import WIDEST, bracket
+from jaxtest.engine.sums.tilts import tilters_of
 from jaxtest.engine.ties import Errors, among
 from jaxtest.engine.tracing.binding import prepare
 from jaxtest.engine.tracing.bound import Bound, Statistic
 from jaxtest.estimates import Estimate
 from jaxtest.model import Model
 from jaxtest.sources import Hypergeometric
+
+# Enumerating this many takes about as long as bracketing one threshold of a sum.
+TYPES_PER_BRACKET, TABLES_PER_BRACKET = 2**24, 2**21
+MOST_BRACKETS = 64  # an enumeration that is worth more than this many is too long, however many thresholds share it
+WIDEST_IN_REACH = 1e-8  # bracket that is taken in place of a shorter enumeration
 
 
 class Question(NamedTuple):
@@ -72,6 +82,49 @@ def _by_tables(
     return zip(questions, found, strict=True)
 
 
+def _log_brackets_worth(statistic: Bound, null: Model) -> float:
+    """The log of how many thresholds of a sum could be bracketed, roughly, in the time that enumeration would take."""
+    source = _pooled(null)
+    if source is None:
+        return Types(null, statistic.samples).log_count - math.log(TYPES_PER_BRACKET)
+    choices = np.minimum(np.sort(source.pooled)[:-1], min(source.total, source.pooled.sum() - source.total)) + 1
+    return np.log(choices).sum() - math.log(TABLES_PER_BRACKET)
+
+
+def _by_sums(
+    statistic: Bound, method: Exact, questions: Sequence[Question], observed: Mapping[str, np.ndarray], blame: Blame
+) -> Answers:
+    """Exact tests by a sum over symbols, for the questions where that is quicker and gives narrow brackets."""
+    least_observed = functools.cache(lambda: _least_observed(statistic, observed, blame))
+    for question in questions:
+        null, rows = question
+        worth = _log_brackets_worth(statistic, null)
+        if worth <= 0:
+            continue
+        thresholds, which = np.unique(least_observed()[rows], return_inverse=True)
+        is_slower = worth < math.log(min(len(thresholds), MOST_BRACKETS))
+        if is_slower or np.isinf(thresholds).any():
+            continue
+        widest = WIDEST if worth > math.log(MOST_BRACKETS) else WIDEST_IN_REACH
+        (bound,) = _bound_to(statistic, null).values()
+        if (logs := _bracketed(bound, null, thresholds, method, widest)) is not None:
+            yield question, Estimate.from_logs(*logs[:, which])
+
+
+def _bracketed(
+    statistic: Bound, null: Model, thresholds: np.ndarray, method: Exact, widest: float
+) -> np.ndarray | None:
+    """The logs [3, thresholds] of the upper tails of a sum, if each has a bracket within `widest` of it."""
+    tilters = tilters_of(null, statistic)
+    found = []
+    for threshold in thresholds:
+        each = bracket(tilters[0], threshold, method.budget, widest) if tilters else None
+        if each is None or not each.upper().is_within(widest):
+            return None
+        found.append(each.upper().logs)
+    return np.column_stack(found)
+
+
 def _by_jobs(
     statistic: Bound, method: Method, questions: Sequence[Question], observed: Mapping[str, np.ndarray], blame: Blame
 ) -> Answers:
@@ -103,16 +156,19 @@ def p_values(
 ) -> Estimate:
     """The chance [rows] under each row's null that the statistic reaches its value on the `observed` [|A|, rows].
 
-    A row's p-value is what it would be alone. Rows share a run wherever that leaves it so.
+    A row's p-value is what it would be alone, within any bracket. Rows share a run wherever that leaves it so.
     """
     check_method(method)
     statistic = prepare(questions[0].null, {name: function})[name].order_only()
     questions = [each for each in questions if not _is_certain(each.null)]
     with devices.settings():
+        answers = list(_by_sums(statistic, method, questions, observed, blame)) if isinstance(method, Exact) else []
+        answered = {id(question) for question, _ in answers}
+        questions = [each for each in questions if id(each) not in answered]
         if isinstance(method, Exact) and any(_pooled(each.null) for each in questions):
-            answers = _by_tables(statistic, method, questions, observed, blame)
-        else:
-            answers = _by_jobs(statistic, method, questions, observed, blame)
+            answers += _by_tables(statistic, method, questions, observed, blame)
+        elif questions or not answers:
+            answers += _by_jobs(statistic, method, questions, observed, blame)
     certain = Estimate.from_logs(np.zeros(observed["x"].shape[-1]))
     fields = {field: array.copy() for field, array in certain.to_arrays().items()}
     for (_, rows), answer in answers:

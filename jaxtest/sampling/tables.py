@@ -13,6 +13,7 @@ from jaxtest.sampling import alias, bits, tree
 from jaxtest.tuning import CPU, Tuning
 
 TAIL = 1e-14  # the most probability that is cut from either end of the rows, and of the columns
+TAIL_EXPONENT = -np.log(TAIL)
 CHUNK = 2**15  # entries built at a time: they stay in cache, and round finely enough
 SLOPE_BITS = 19  # in a table of 2^23 entries, a slope times a row then fits an int32, and errs by under half
 
@@ -45,12 +46,11 @@ class Layout(NamedTuple):
         return Layout(*np.where(dropped, 0, self))._replace(flip=self.flip)
 
 
-def reach(variance: np.ndarray) -> np.ndarray:
-    """How far from its mean a binomial or a Poisson count goes with probability TAIL at most.
+def reach(variance: np.ndarray, exponent: float = TAIL_EXPONENT) -> np.ndarray:
+    """How far from its mean a binomial or a Poisson count goes with probability exp(-`exponent`) at most.
 
     Bernstein's inequality gives one bound. Newton's steps from there fall towards Bennett's, and never past it.
     """
-    exponent = -np.log(TAIL)
     some = np.maximum(variance, 1e-300)
     bound = exponent / 3 + np.sqrt(exponent**2 / 9 + 2 * exponent * some)
     for _ in range(2):

@@ -7,14 +7,18 @@ one by one in a `listing` or else in bins. `tables` sums over the tables of perm
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 
 from jaxtest.checks import MAX_TRIALS, as_count, as_probability
+from jaxtest.engine import devices
 from jaxtest.engine.distributions import Distributions
 from jaxtest.engine.exact.passes import Enumeration
 from jaxtest.engine.exact.walks import Types
 from jaxtest.engine.job import Job
+from jaxtest.engine.sums.summed import Summed
+from jaxtest.engine.sums.tilts import tilters_of
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.model import Model
 
@@ -31,6 +35,9 @@ class Exact:
     are kept as logs, so `log_value` is right far below 1e-308. Up to about two million distinct values, the
     curve has a point for each and the AUC is exact. Past that it has some thousands of points, each still
     exact, and the AUC's `low` and `high` bracket it.
+
+    Past the budget, a statistic that is a sum over symbols may still be in reach. Its errors then come as sure brackets
+    within 0.1%, at the thresholds and levels that you give, or else at a few dozen points.
 
     Args:
         budget: the most types to enumerate for one statistic; more is refused before any work. A type of more
@@ -65,9 +72,22 @@ class Exact:
         return False
 
     def check(self, model: Model, statistics: Mapping[str, Bound]) -> None:
-        """Raise ValueError if a statistic needs more than the budget. This does no work."""
+        """Raise ValueError if a statistic needs more than the budget, even as a sum over symbols."""
         for name, bound in statistics.items():
-            self.charge(f"statistic {name!r}", Types(model, bound.samples).log_count, bound.width)
+            if refusal := self._refusal(model, name, bound):
+                with devices.settings():
+                    tilters = tilters_of(model, bound)
+                    if not (tilters and Summed(tilters, self.budget).reaches_the_middle()):
+                        raise refusal
+
+    def _refusal(self, model: Model, name: str, statistic: Bound) -> ValueError | None:
+        """Why the statistic cannot be enumerated, if it cannot."""
+        log_count = Types(model, statistic.samples).log_count
+        try:
+            self.charge(f"statistic {name!r}", log_count, statistic.width)
+        except ValueError as refusal:
+            return refusal
+        return None
 
     def charge(self, subject: str, log_count: float, width: int) -> None:
         """Refuse exp(`log_count`) types of `width` counts each if they are over the budget."""
@@ -81,10 +101,17 @@ class Exact:
 
     def run(self, job: Job) -> Mapping[str, Distributions]:
         """The distributions of each of the job's statistics."""
-        self.check(job.model, job.statistics)
-        statistics = enumerate(job.statistics.items())
+        sums: dict[str, Any] = {}
+        for index, (name, bound) in enumerate(job.statistics.items()):
+            if refusal := self._refusal(job.model, name, bound):
+                span = index / len(job.statistics), (index + 1) / len(job.statistics)
+                tilters = tilters_of(job.model, bound) if job.whole_curve else None  # a p-value has tried that
+                sums[name] = tilters and Summed(tilters, self.budget).distributions(job, self.levels, span)
+                if not sums[name]:
+                    raise refusal
         return {
-            name: Enumeration(job, bound, index, self.levels).distributions() for index, (name, bound) in statistics
+            name: sums.get(name) or Enumeration(job, bound, index, self.levels).distributions()
+            for index, (name, bound) in enumerate(job.statistics.items())
         }
 
 

@@ -49,6 +49,7 @@ class Summed:
     """A distribution from summing over types: the log probability under each of its `points`, and from each up."""
 
     method: ClassVar[str] = "exact"
+    route: ClassVar[str] = "general"
     trials: ClassVar[int] = 0
     points: Points
     log_below: np.ndarray

@@ -80,6 +80,7 @@ class Counted:
     """
 
     method: ClassVar[str] = "monte_carlo"
+    route: ClassVar[str] = "general"
     tally: Tally
     trials: int
     confidence: float

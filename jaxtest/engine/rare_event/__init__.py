@@ -7,7 +7,7 @@ For each hypothesis's `targets`, the `pilot` fits one of the `proposals`, with t
 """
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 
@@ -18,10 +18,14 @@ from jaxtest.engine.distributions import Distributions
 from jaxtest.engine.job import Job
 from jaxtest.engine.rare_event.simulation import Simulation, Weighted
 from jaxtest.engine.rare_event.targets import targets_of
+from jaxtest.engine.sums.distribution import Tails
+from jaxtest.engine.sums.sampled import Sampled
+from jaxtest.engine.sums.tilts import tilters_of
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.model import Model
 
 FEWEST_TRIALS = 100
+FEWEST_SUMMED = 16  # symbols, from which a sum takes its own route. On fewer the general one does as well.
 
 
 class RareEventWarning(RuntimeWarning):
@@ -48,6 +52,9 @@ class RareEvent:
     Where a tail has under 100 effective trials, (Σw)² / Σw², rests on a few heavy weights or on places that the
     pilot found only once, or still lacks a part that the audit found, its interval widens to bounds that do not
     rely on the fit. At a given threshold or level, a `RareEventWarning` says so too.
+
+    A statistic that is a sum over 16 or more symbols needs no search. Each symbol is tilted on its own, and two halves
+    of the alphabet are drawn apart and paired, which works on thousands of symbols.
 
     Args:
         trials: weighted draws under each hypothesis, 100 or more.
@@ -94,25 +101,32 @@ class RareEvent:
         """The distributions of each of the job's statistics."""
         self.check(job.model, job.statistics)
         levels = self.levels if job.whole_curve else ()
-        found = {}
+        found: dict[str, Sequence[Weighted | Tails]] = {}
         for stage, (name, bound) in enumerate(job.statistics.items()):
-            simulation = Simulation(job, targets_of(job.model, bound), self.trials, self.seed, levels)
-            found[name] = simulation.distributions(stage, self.confidence)
+            if bound.program.shape[-1] >= FEWEST_SUMMED and (tilters := tilters_of(job.model, bound)):
+                span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
+                sampled = Sampled(job, tilters, self.trials, self.seed, levels)
+                found[name] = sampled.distributions(f"pairs{stage}", span, self.confidence)
+            else:
+                simulation = Simulation(job, targets_of(job.model, bound), self.trials, self.seed, levels)
+                found[name] = simulation.distributions(stage, self.confidence)
             _warn_where_wide(job, name, found[name], levels)
         return found
 
 
-def _warn_where_wide(job: Job, name: str, distributions: list[Weighted], levels: tuple[float, ...]) -> None:
+def _warn_where_wide(job: Job, name: str, distributions: Sequence[Weighted | Tails], levels: tuple[float, ...]) -> None:
     """Warns of each error that is not trusted at the job's thresholds or at the `levels`."""
     null, *others = distributions
     thresholds = null.points.thresholds
     places = np.searchsorted(-null.at_least().log_value, -np.log(levels))
     places = np.append(places, thresholds.searchsorted([] if job.thresholds is None else job.thresholds))
     places = np.intersect1d(places, range(1, len(thresholds)))  # at -inf nothing is in doubt
-    errors = [(f"false alarm of statistic {name!r}" if job.whole_curve else "p-value", null.at_least(), null.upper)]
-    errors += [(f"miss of statistic {name!r}", each.below(), each.lower) for each in others]
-    for subject, estimate, side in errors:
-        wide = places[~side.trusted()[places]]
+    errors = [
+        (f"false alarm of statistic {name!r}" if job.whole_curve else "p-value", null.at_least(), null.is_wide(True))
+    ]
+    errors += [(f"miss of statistic {name!r}", each.below(), each.is_wide(False)) for each in others]
+    for subject, estimate, is_wide in errors:
+        wide = places[is_wide[places]]
         if len(wide):
             exponent, fraction = divmod(estimate.log_high[wide].max() / np.log(10), 1)
             warnings.warn(

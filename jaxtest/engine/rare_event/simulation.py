@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import ndtri
 
-from jaxtest.engine.distributions import Points
+from jaxtest.engine.distributions import Points, never_zero
 from jaxtest.engine.job import Job
 from jaxtest.engine.rare_event import pilot
 from jaxtest.engine.rare_event.drawing import draw
@@ -33,6 +33,7 @@ class Weighted:
     """A distribution from importance weights. `upper` and `lower` hold those on either side of each of its points."""
 
     method: ClassVar[str] = "rare_event"
+    route: ClassVar[str] = "general"
     trials: int
     confidence: float
     points: Points
@@ -57,11 +58,11 @@ class Weighted:
         return self._below[self.points.places(thresholds)]
 
     def p_values(self, thresholds: np.ndarray) -> Estimate:
-        """Where no draw was as extreme, the upper bound. Below float64's range, the logs alone stay right."""
-        tail = self.at_least(thresholds)
-        log_value = np.where(tail.log_value > -np.inf, tail.log_value, tail.log_high)
-        value, high = np.maximum(np.exp([log_value, tail.log_high]), np.finfo(float).tiny)
-        return Estimate(value, tail.low, high, log_value, tail.log_low, tail.log_high)
+        return never_zero(self.at_least(thresholds))
+
+    def is_wide(self, upper: bool) -> np.ndarray:
+        """At each point, whether that tail is not trusted."""
+        return ~(self.upper if upper else self.lower).trusted()
 
     def auc(self, alternative: Weighted) -> Estimate:
         """The bins' bracket, widened by the delta method and by the heaviest weight, for overlap that no draw met."""

@@ -1,0 +1,197 @@
+"""`Exact` on a sum: a tail from all pairs of likely halves, with what was dropped or rounded inside its bracket."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import entr
+
+from jaxtest.engine.sums import listing
+from jaxtest.engine.sums.distribution import complement
+from jaxtest.engine.sums.listing import Half, Ways
+from jaxtest.engine.sums.pairs import halves
+from jaxtest.engine.sums.terms import Terms
+from jaxtest.engine.sums.tilts import Tilt, Tilter
+
+WIDEST = 1e-3  # bracket, as a share of its tail
+AIM = 0.2  # the share of the widest bracket that a try aims at, going by a rough forecast or by the try before
+MOST_TRIES = 3
+FEW_WAYS = 2**18  # so many are listed even where fewer would do
+PAIRED_AT_ONCE = 2**21  # ways
+TYPES_PER_WAY = 16  # that cost as much to enumerate as a way does to list and pair
+MERGED_CHANCE = 1e-17  # the least that is listed, where ways merge
+MERGED_WIDTH = 10  # deviations over which a half's totals and height then range
+MOST_DIVISIONS = 12  # of the least step between terms, in looking for a lattice that they all lie on
+LOOSE_SLACK = 1e-9  # of the terms' sizes: surely more than their rounding, for a first look at whether they are whole
+ROUNDING = 2.0**-48  # of a log chance, for each unit of the logs that it is made of
+
+
+class Bracket(NamedTuple):
+    """The logs [value, low, high] of the chance of reaching a threshold if `is_upper`, and else of falling short."""
+
+    logs: np.ndarray
+    is_upper: bool
+    unit: float = 0.0  # between neighbouring values, if they lie on a lattice
+
+    def is_within(self, widest: float) -> bool:
+        """Whether it is no wider than that share of its tail."""
+        _, low, high = self.logs
+        return high <= low + math.log1p(widest)
+
+    def upper(self) -> Bracket:
+        """The chance of reaching the threshold."""
+        logs = np.minimum(self.logs, 0)
+        return Bracket(logs if self.is_upper else complement(logs), True)
+
+
+class _Scale(NamedTuple):
+    """Heights as `origin` + `unit` × steps. On a lattice the steps are whole, and ways with equal ones merge."""
+
+    steps: np.ndarray  # [entries]
+    origins: np.ndarray  # [|A|]
+    unit: float
+    is_lattice: bool
+
+    def needed(self, cut: float) -> float:
+        """The steps that reach a height."""
+        steps = (cut - self.origins.sum()) / self.unit
+        return np.ceil(steps) if self.is_lattice else steps
+
+    def height(self, steps: float) -> float:
+        return self.origins.sum() + self.unit * steps
+
+
+def _scale(tilt: Tilt, slack: float) -> _Scale:
+    """On a lattice if all heights are, to within `slack` in all. Capped ones are raised to it."""
+    terms = tilt.terms
+    is_true = tilt.is_counted & ~tilt.is_capped
+    plain = _Scale(tilt.heights, np.zeros(len(terms.lengths)), 1.0, False)
+    log_chances = np.where(is_true, terms.log_chances, -np.inf)
+    is_likeliest = log_chances == terms.spread(terms.by_row(np.maximum, log_chances))
+    origins = terms.by_row(np.maximum, np.where(is_likeliest, tilt.heights, -np.inf))
+    offsets = np.where(tilt.is_counted, tilt.heights - terms.spread(origins), 0)
+    sizes = np.unique(np.abs(offsets[is_true]))
+    gaps = np.diff(sizes)[np.diff(sizes) > slack]
+    if not len(gaps) or np.abs(offsets).max() > 2**24 * gaps.min():
+        return plain
+    for division in range(1, MOST_DIVISIONS + 1):
+        steps = np.rint(sizes * (division / gaps.min()))
+        unit = sizes[-1] / steps[-1]
+        if np.all(np.abs(sizes - unit * steps) <= slack / len(origins) + 4 * np.spacing(sizes)):
+            return _Scale(np.where(is_true, np.rint(offsets / unit), np.ceil(offsets / unit)), origins, unit, True)
+    return plain
+
+
+def _merged_ways(tilt: Tilt, scale: _Scale) -> float:
+    """About how many ways a half has, if they merge."""
+    variances = np.append(np.linalg.eigvalsh(tilt.shape.covariance[1:, 1:]), (tilt.deviation / scale.unit) ** 2)
+    return np.prod(MERGED_WIDTH * np.sqrt(variances.clip(min=0) / 2) + 1) if scale.is_lattice else np.inf
+
+
+def _log_sum(logs: np.ndarray) -> float:
+    peak = logs.max(initial=-np.inf)
+    return peak + np.log(np.exp(logs - peak).sum()) if peak > -np.inf else -np.inf
+
+
+def _matching(left: Half, right: Half, key: int) -> Iterator[tuple[dict[int, Ways], dict[int, Ways]]]:
+    """All ways of both halves, a few keys at a time, and together those whose keys add up to `key`."""
+    ends = *left.key_range, *(key - end for end in right.key_range)
+    pending = [(min(ends), max(ends))]
+    while pending:
+        least, greatest = pending.pop()
+        mirrored = key - greatest, key - least
+        if least < greatest and left.size(least, greatest) + right.size(*mirrored) > PAIRED_AT_ONCE:
+            middle = (least + greatest) // 2
+            pending += [(least, middle), (middle + 1, greatest)]
+        else:
+            yield left.by_key(least, greatest), right.by_key(*mirrored)
+
+
+def _paired(left: dict[int, Ways], right: dict[int, Ways], key: int, needed: float, slope: float) -> float:
+    """The log of Σ chance × exp(-`slope` (steps - `needed`)), over the pairs that have the `key` and enough steps."""
+    logs = []
+    for own_key, own in left.items():
+        if (other := right.get(key - own_key)) is None:
+            continue
+        other = other.select(np.argsort(-other.heights))
+        log_tails = np.append(-np.inf, np.logaddexp.accumulate(np.log(other.chances) - slope * other.heights))
+        reaching = (-other.heights).searchsorted(own.heights - needed, "right")
+        logs.append(_log_sum(np.log(own.chances) - slope * (own.heights - needed) + log_tails[reaching]))
+    return _log_sum(np.array(logs))
+
+
+def _bracket(tilt: Tilt, scale: _Scale, cut: float, aim: float, budget: int) -> Bracket | None:
+    """The tail from the height `cut`, to about the relative width `aim`; or None if that is too much work."""
+    terms = tilt.terms
+    tilt = replace(tilt, heights=terms.spread(scale.origins) + scale.unit * scale.steps)
+    needed = scale.needed(cut)
+    log_weight = float(tilt.log_weight(scale.height(needed)))
+    rows = listing.rows_of(tilt, scale.steps)
+    widths = np.log(terms.by_row(np.add, (tilt.chances > WIDEST).astype(int)).clip(min=1))
+    sides = [[rows[symbol] for symbol in symbols] for symbols in halves(widths)]
+    # A dropped half could at most meet the likeliest totals of the other side, and lie right at the cut.
+    droppable = (
+        aim * math.exp(tilt.log_tail - float(tilt.log_weight(tilt.aim)) - tilt.log_match) / 2 ** len(terms.sizes)
+    )
+    merged = _merged_ways(tilt, scale)
+    found = []
+    for side in sides:
+        counts, rest = listing.census(side)
+        depth = max(np.argmax(np.append(rest <= droppable, True)), counts.searchsorted(FEW_WAYS) - 1)
+        ways = counts[depth] if depth < len(counts) else np.inf
+        merge = merged < ways
+        if (merged * len(side) if merge else ways) * TYPES_PER_WAY > budget:
+            return None
+        least_chance = MERGED_CHANCE if merge else math.exp(-listing.NATS_PER_BIN * (depth + 0.5))
+        if (half := Half.of(side, least_chance, merge=merge)) is None:
+            return None
+        found.append(half)
+    left, right = found
+    value = -np.inf
+    left_most = right_most = 0.0  # the chance of the likeliest totals
+    for own, other in _matching(left, right, terms.key):
+        value = np.logaddexp(value, log_weight + _paired(own, other, terms.key, needed, tilt.theta * scale.unit))
+        left_most = max([left_most, *(each.chances.sum() for each in own.values())])
+        right_most = max([right_most, *(each.chances.sum() for each in other.values())])
+    with np.errstate(divide="ignore"):
+        missed = log_weight + np.log(left.dropped * (right_most + right.dropped) + right.dropped * left_most)
+    samples = terms.sizes.sum()
+    rounding = ROUNDING * (samples * math.log(samples + 2) + len(rows) + tilt.theta * abs(cut) + abs(log_weight))
+    high = np.logaddexp.reduce([value, missed, terms.log_outside]) + rounding
+    return Bracket(np.array([value, value - rounding, high]), tilt.sign > 0, scale.unit * scale.is_lattice)
+
+
+def _is_hopeless(terms: Terms, budget: int) -> bool:
+    """Whether even the true law has far too many ways. This needs no tilt, so that a refusal is quick."""
+    is_finite = np.isfinite(terms.values)
+    tilt = replace(Tilt.none(terms, 1), heights=np.where(is_finite, terms.values, 0), is_counted=is_finite)
+    if entr(tilt.chances).sum() / 2 < math.log(budget):  # a half has about exp(its entropy) likely ways
+        return False
+    scale = _scale(tilt, LOOSE_SLACK * (tilt.chances * np.abs(tilt.heights)).sum())
+    return _merged_ways(tilt, scale) * len(terms.lengths) > budget
+
+
+def bracket(tilter: Tilter, threshold: float, budget: int, widest: float) -> Bracket | None:
+    """The rarer tail at a finite threshold, or None if listing it would cost more than enumerating `budget` types."""
+    if tilter.terms is None or _is_hopeless(tilter.terms, max(budget, 1)):
+        return None
+    tilt = tilter.tilt(1, threshold, threshold)
+    if not tilt.theta:
+        tilt = tilter.tilt(-1, -threshold, -threshold)
+    slack = tilter.slack(tilt)
+    cut = tilt.sign * (threshold - slack)
+    scale = _scale(tilt, slack)
+    least = scale.height(scale.needed(cut))
+    tilt = tilter.tilt(tilt.sign, least, max(least, cut) + slack, tilt)
+    found = None
+    aim = AIM * widest
+    for _ in range(MOST_TRIES):
+        narrower = _bracket(tilt, _scale(tilt, slack), cut, aim, budget)
+        found = narrower or found
+        if narrower is None or narrower.is_within(widest):
+            break
+        _, low, high = narrower.logs
+        aim *= AIM * widest / math.expm1(min(high - low, listing.DEEPEST))
+    return found

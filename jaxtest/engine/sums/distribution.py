@@ -1,0 +1,81 @@
+"""A distribution that is known at some thresholds, from the tail on one side of each."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from jaxtest.engine.distributions import Points, never_zero
+from jaxtest.estimates import Estimate
+from jaxtest.results import Moments
+
+WIDE = 2  # the ratio of an interval's ends from which it tells little
+
+
+def complement(logs: np.ndarray) -> np.ndarray:
+    """Of log probabilities [value, low, high]."""
+    with np.errstate(divide="ignore"):
+        return np.log1p(-np.exp(logs[[0, 2, 1]]))
+
+
+@dataclass(frozen=True)
+class Tails:
+    """Each of the `points` has the log chance of reaching it and of falling short, as [value, low, high]."""
+
+    route: ClassVar[str] = "sum"
+    method: str
+    trials: int
+    points: Points
+    moments: Moments
+    log_at_least: np.ndarray
+    log_below: np.ndarray
+
+    @staticmethod
+    def of(method: str, trials: int, points: Points, moments: Moments, logs: np.ndarray, is_upper: np.ndarray) -> Tails:
+        """From the `logs` [3, points] of the upper tail where a point `is_upper`, and else of the lower.
+
+        Values from separate tilts may be a little out of order, and are moved to be in it.
+        """
+        logs = np.minimum(logs, 0)
+        at_least = np.where(is_upper, logs, complement(logs))
+        below = np.where(is_upper, complement(logs), logs)
+        at_least[0] = np.maximum.accumulate(at_least[0, ::-1])[::-1]
+        below[0] = np.maximum.accumulate(below[0])
+        for each in at_least, below:
+            each[1] = np.minimum(each[1], each[0])
+            each[2] = np.maximum(each[2], each[0])
+        at_least[:, 0] = 0
+        below[:, 0] = -np.inf
+        return Tails(method, trials, points, moments, at_least, below)
+
+    def at_least(self, thresholds: np.ndarray | None = None) -> Estimate:
+        return Estimate.from_logs(*self.log_at_least[:, self.points.places(thresholds)])
+
+    def below(self, thresholds: np.ndarray | None = None) -> Estimate:
+        return Estimate.from_logs(*self.log_below[:, self.points.places(thresholds)])
+
+    def p_values(self, thresholds: np.ndarray) -> Estimate:
+        return never_zero(self.at_least(thresholds)) if self.trials else self.at_least(thresholds)
+
+    def is_wide(self, upper: bool) -> np.ndarray:
+        """At each point, whether the interval of that tail tells little."""
+        _, low, high = self.log_at_least if upper else self.log_below
+        return high > low + np.log(WIDE)
+
+    def auc(self, alternative: Tails) -> Estimate:
+        """Its interval takes both curves at their worst, and the values between two points in their worst order."""
+        null, other = (
+            np.exp(np.pad(each.log_at_least, ((0, 0), (0, 1)), constant_values=-np.inf)) for each in (self, alternative)
+        )
+        share_first = np.where(self.points.coarse, [[0.5], [0.0], [1.0]], 0.5)
+        # A lower false alarm and a higher power both raise the area. Each band is made to fall, as a tail does.
+        null = np.stack([null[0], _falling(null[2], upper=True), _falling(null[1], upper=False)])
+        other = np.stack([other[0], _falling(other[1], upper=False), _falling(other[2], upper=True)])
+        areas = (-np.diff(null) * (share_first * other[:, :-1] + (1 - share_first) * other[:, 1:])).sum(axis=1)
+        value, low, high = areas.clip(0, 1)
+        return Estimate.from_values(value, min(low, value), max(high, value))
+
+
+def _falling(bounds: np.ndarray, *, upper: bool) -> np.ndarray:
+    """Bounds on a falling curve, each tightened by those beside it."""
+    return np.minimum.accumulate(bounds) if upper else np.maximum.accumulate(bounds[::-1])[::-1]

@@ -22,6 +22,7 @@ SUITES = (
     "mismatched",
     "exact",
     "rare_event",
+    "sums",
     "sweep",
 )
 

@@ -1,7 +1,9 @@
 """Figures 3.1 and 3.2 for a stated pair of laws."""
 
+from scipy.stats import chi2
+
 import jaxtest as jt
-from experiments.common import RULES, Effort, Finding, Report, panels
+from experiments.common import RULES, Effort, Finding, Report, measure, panels
 from jaxtest import plot
 
 P0, P1 = [0.30, 0.25, 0.20, 0.15, 0.10], [0.15, 0.15, 0.20, 0.25, 0.25]
@@ -12,6 +14,20 @@ SETTINGS = {"Figure 3.1": (50, 50), "Figure 3.2": (50, 15)}
 def as_printed(x, train0, train1):
     """The rule of 3.18, which decides class two when the sample is likelier under class one."""
     return jt.stats.plugin_ratio(x, train1, train0)
+
+
+def exact_errors(n: int, trials: int) -> Finding:
+    """Gutman's rule at the χ² threshold for 5%, which at n = 50 is far past enumeration: 1e11 pairs of types."""
+    problem = jt.Problem(P0, P1, n, n)
+    threshold = chi2.isf(0.05, len(P0) - 1) / (2 * n)
+    methods = jt.Exact(budget=10**10), jt.MonteCarlo(trials, confidence=0.9999)
+    exact, simulated = (measure(problem, jt.stats.gutman, method, threshold) for method in methods)
+    pairs = (exact.false_alarm[0], simulated.false_alarm[0]), (exact.miss[0], simulated.miss[0])
+    return Finding(
+        f"The simulated errors of Gutman's rule at n = N = {n} agree with the exact ones.",
+        all(found.low <= truth.high and truth.low <= found.high for truth, found in pairs),
+        f"At the χ² threshold for 5% the false alarm is {exact.false_alarm[0]:.4f}, and the miss {exact.miss[0]:.3f}.",
+    )
 
 
 def run(effort: Effort) -> Report:
@@ -39,5 +55,6 @@ def run(effort: Effort) -> Report:
         beats("Figure 3.2: with N1 = 15 Gutman's rule beats the plug-in.", short, "Gutman", "plug-in"),
         beats("So short a second sample is best ignored: Gutman's rule beats Bayes.", short, "Gutman", "Bayes", False),
         beats("The plug-in rule as printed in 3.18 beats Gutman's.", equal, "as printed", "Gutman", False),
+        exact_errors(effort.pick(10, N, N), method.trials),
     ]
     return Report(figure, findings, rows)

@@ -157,8 +157,11 @@ def test_every_face_is_found_at_several_thresholds(seed):
 def test_the_miss_is_audited_too():
     law, n = nearly_flat(10), 300
     problem = jt.Problem(skewed(10), law, n)
-    miss = jt.evaluate(problem, {"rule": least_count}, jt.RareEvent(20_000), thresholds=[1])["rule"].miss
-    assert_narrow_and_right(miss, chance(law, n, is_zero))
+    methods = (jt.RareEvent(20_000, seed) for seed in range(6))
+    misses = [jt.evaluate(problem, {"rule": least_count}, each, thresholds=[1])["rule"].miss for each in methods]
+    for miss in misses:
+        assert_honest(miss, chance(law, n, is_zero))
+    assert sum(narrow(miss[0]) for miss in misses) >= 4  # about one seed in twenty is wide
 
 
 @pytest.mark.slow

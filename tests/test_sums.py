@@ -58,6 +58,8 @@ OTHERS = {
     "rounded": lambda x: jnp.floor((x**2).sum() / 3),
     "whole": lambda x: ((x**2).sum() / 3).astype(int),
     "narrow": lambda x: (x.astype(jnp.float32) ** 2).sum(),
+    "logical product": lambda x: ((x > 2) @ (x > 1)) * 1.0,
+    "wrapping": lambda x: (x % 16).astype(jnp.int8).sum(dtype=jnp.int8) * 1.0,
     "size": lambda x: x.sum(),
     "stein": jt.stats.stein,
 }
@@ -105,6 +107,7 @@ def only_sums(monkeypatch):
     def start():
         monkeypatch.setattr(jt.Exact, "charge", refuse)
         monkeypatch.setattr(rare_event, "FEWEST_SUMMED", 2)
+        monkeypatch.setattr(rare_event, "MOST_SEARCHED", 0)
         monkeypatch.setattr(tails, "TYPES_PER_BRACKET", 1e-9)
         monkeypatch.setattr(tails, "TABLES_PER_BRACKET", 1e-9)
 
@@ -258,3 +261,48 @@ def test_a_die_and_a_large_table_match_other_programs():
 def test_what_is_out_of_reach_is_refused(thresholds):
     with pytest.raises(ValueError, match="Use MonteCarlo, or RareEvent"):
         jt.evaluate(jt.Problem(jt.laws.zipf(100), n=1000), {"h": jt.stats.hoeffding}, jt.Exact(), thresholds=thresholds)
+
+
+EVEN = np.tile([1.0, 0.0], 10)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxtest.RareEventWarning")  # of the other error, which is 0
+@pytest.mark.parametrize("method", [jt.RareEvent(50_000), jt.Exact()], ids=["RareEvent", "Exact"])
+def test_a_small_error_beside_values_that_are_nearly_always_infinite(method):
+    lacking, other = np.append(jt.laws.uniform(19), 0), np.append(0.8 * jt.laws.uniform(19), 0.2)
+    rule = {"ratio": jt.stats.likelihood_ratio}
+    miss = jt.evaluate(jt.Problem(lacking, other, 100), rule, method, thresholds=0)["ratio"].miss
+    false_alarm = jt.evaluate(jt.Problem(other, lacking, 100), rule, method, thresholds=0)["ratio"].false_alarm
+    for found in miss, false_alarm:
+        assert_holds(found, 0.8**100, widening=0.5)
+        assert found.high < 1.2 * found.low
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("offset", "scale"), [(1e10, 1), (0, 1e200), (0, 1e-120), (1, 1e-9)])
+def test_any_offset_and_scale(offset, scale):
+    rule, threshold = {"s": lambda x: offset + scale * (x @ EVEN)}, offset + scale * 89.5
+    found = jt.evaluate(jt.Problem(jt.laws.uniform(20), n=100), rule, jt.RareEvent(10**5), thresholds=threshold)["s"]
+    assert_holds(found.false_alarm, reference.binom.sf(89, 100, 0.5), widening=0.5)
+    assert found.false_alarm.high < 1.3 * found.false_alarm.low
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::jaxtest.RareEventWarning")
+@pytest.mark.parametrize("method", [jt.RareEvent(1000), jt.Exact()], ids=["RareEvent", "Exact"])
+def test_thresholds_beyond_every_value(method):
+    problem, thresholds = jt.Problem(jt.laws.uniform(60), n=100), [-np.inf, -1e308, -1, 101, 1e308, np.inf]
+    found = jt.evaluate(problem, {"s": lambda x: x @ np.tile(EVEN, 3)}, method, thresholds=thresholds)["s"]
+    np.testing.assert_array_equal(found.false_alarm.value, [1, 1, 1, 0, 0, 0])
+    assert np.all(found.false_alarm.high - found.false_alarm.low < 1e-15)
+
+
+@pytest.mark.slow
+def test_a_tiny_auc_is_inside_its_interval():
+    problem = jt.Problem(jt.laws.uniform(20), jt.laws.from_weights(1 + 30 * (1 - EVEN)), 100)
+    found = jt.evaluate(problem, {"s": lambda x: x @ EVEN}, jt.RareEvent(10**5), thresholds=[5, 20, 30])["s"].auc
+    counts = np.arange(101)
+    null, other = reference.binom(100, 0.5), reference.binom(100, 1 / 32)
+    truth = null.pmf(counts) @ (other.sf(counts) + other.pmf(counts) / 2)
+    assert found.low <= truth <= found.high

@@ -77,8 +77,9 @@ def _probe(problem: Problem, result: Result, false_alarm: float) -> _Probe:
 
 def _automatic(problem: Problem, statistic: Statistic, rarest: float) -> Method:
     with contextlib.suppress(ValueError):
-        Exact(QUICK_TYPES).check(problem.model, prepare(problem.model, {"statistic": statistic}))
-        return Exact()
+        (bound,) = prepare(problem.model, {"statistic": statistic}).values()
+        if not Exact(QUICK_TYPES).refusal_to_enumerate(problem.model, "statistic", bound):
+            return Exact()
     if rarest < RAREST_SIMULATED:
         return RareEvent(FEWEST_TRIALS)
     return MonteCarlo(max(FEWEST_TRIALS, math.ceil(HITS / rarest)))

@@ -56,9 +56,12 @@ def rows(summary: Summary) -> Iterator[list[str]]:
     """A row for each finished point of the grid and each statistic, over all pairs of laws."""
     grid = summary.manifest.grid
     labels = summary.manifest.labels
-    auc = np.median(summary.on_grid("auc")[..., 0], axis=PAIR_AXIS)  # which is the same at every level
+    # The AUC is the same at every level.
+    auc, low, high = (np.median(summary.on_grid(f"auc{end}")[..., 0], axis=PAIR_AXIS) for end in ("", "_low", "_high"))
     miss = summary.typical_log_miss()
     for size, n, training, label in np.argwhere(~np.isnan(auc)):
         place = [str(grid.alphabet_size[size]), str(grid.n[n]), describe(grid.n_train[training]), labels[label]]
         misses = [estimate(*logs) for logs in miss[:, size, n, training, label].T]
-        yield [*place, f"{auc[size, n, training, label]:.4f}", *misses]
+        value, least, most = (f"{each[size, n, training, label]:.4f}" for each in (auc, low, high))
+        is_bracket = summary.manifest.method == "exact" and least != most
+        yield [*place, f"{value} [{least}, {most}]" if is_bracket else value, *misses]

@@ -74,13 +74,13 @@ class Exact:
     def check(self, model: Model, statistics: Mapping[str, Bound]) -> None:
         """Raise ValueError if a statistic needs more than the budget, even as a sum over symbols."""
         for name, bound in statistics.items():
-            if refusal := self._refusal(model, name, bound):
+            if refusal := self.refusal_to_enumerate(model, name, bound):
                 with devices.settings():
                     tilters = tilters_of(model, bound)
                     if not (tilters and Summed(tilters, self.budget).reaches_the_middle()):
                         raise refusal
 
-    def _refusal(self, model: Model, name: str, statistic: Bound) -> ValueError | None:
+    def refusal_to_enumerate(self, model: Model, name: str, statistic: Bound) -> ValueError | None:
         """Why the statistic cannot be enumerated, if it cannot."""
         log_count = Types(model, statistic.samples).log_count
         try:
@@ -103,7 +103,7 @@ class Exact:
         """The distributions of each of the job's statistics."""
         sums: dict[str, Any] = {}
         for index, (name, bound) in enumerate(job.statistics.items()):
-            if refusal := self._refusal(job.model, name, bound):
+            if refusal := self.refusal_to_enumerate(job.model, name, bound):
                 span = index / len(job.statistics), (index + 1) / len(job.statistics)
                 tilters = tilters_of(job.model, bound) if job.whole_curve else None  # a p-value has tried that
                 sums[name] = tilters and Summed(tilters, self.budget).distributions(job, self.levels, span)

@@ -26,6 +26,9 @@ from jaxtest.model import Model
 
 FEWEST_TRIALS = 100
 FEWEST_SUMMED = 16  # symbols, from which a sum takes its own route. On fewer the general one does as well.
+MOST_SEARCHED = 40  # symbols, up to which the general route may still resolve what the one for sums does not
+
+type Found = Sequence[Weighted | Tails]  # under each hypothesis
 
 
 class RareEventWarning(RuntimeWarning):
@@ -101,29 +104,47 @@ class RareEvent:
         """The distributions of each of the job's statistics."""
         self.check(job.model, job.statistics)
         levels = self.levels if job.whole_curve else ()
-        found: dict[str, Sequence[Weighted | Tails]] = {}
-        for stage, (name, bound) in enumerate(job.statistics.items()):
-            if bound.program.shape[-1] >= FEWEST_SUMMED and (tilters := tilters_of(job.model, bound)):
-                span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
-                sampled = Sampled(job, tilters, self.trials, self.seed, levels)
-                found[name] = sampled.distributions(f"pairs{stage}", span, self.confidence)
-            else:
-                simulation = Simulation(job, targets_of(job.model, bound), self.trials, self.seed, levels)
-                found[name] = simulation.distributions(stage, self.confidence)
+        found = {}
+        for stage, name in enumerate(job.statistics):
+            found[name] = self._distributions(job, stage, name, levels)
             _warn_where_wide(job, name, found[name], levels)
         return found
 
+    def _distributions(self, job: Job, stage: int, name: str, levels: tuple[float, ...]) -> Found:
+        """By the route for sums if it applies, unless that leaves more answers wide than the general one does."""
+        bound = job.statistics[name]
+        size = bound.program.shape[-1]
+        routes: list[Found] = []
+        if size >= FEWEST_SUMMED and (tilters := tilters_of(job.model, bound)):
+            span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
+            sampled = Sampled(job, tilters, self.trials, self.seed, levels)
+            routes.append(sampled.distributions(f"pairs{stage}", span, self.confidence))
+        if not routes or (size <= MOST_SEARCHED and _count_wide(job, routes[0], levels)):
+            simulation = Simulation(job, targets_of(job.model, bound), self.trials, self.seed, levels)
+            routes.append(simulation.distributions(stage, self.confidence))
+        return min(routes, key=lambda found: _count_wide(job, found, levels))
 
-def _warn_where_wide(job: Job, name: str, distributions: Sequence[Weighted | Tails], levels: tuple[float, ...]) -> None:
-    """Warns of each error that is not trusted at the job's thresholds or at the `levels`."""
-    null, *others = distributions
+
+def _asked(job: Job, null: Weighted | Tails, levels: tuple[float, ...]) -> np.ndarray:
+    """The places on the curve of the job's thresholds and of the `levels`."""
     thresholds = null.points.thresholds
     places = np.searchsorted(-null.at_least().log_value, -np.log(levels))
     places = np.append(places, thresholds.searchsorted([] if job.thresholds is None else job.thresholds))
-    places = np.intersect1d(places, range(1, len(thresholds)))  # at -inf nothing is in doubt
-    errors = [
-        (f"false alarm of statistic {name!r}" if job.whole_curve else "p-value", null.at_least(), null.is_wide(True))
-    ]
+    return np.intersect1d(places, range(1, len(thresholds)))  # at -inf nothing is in doubt
+
+
+def _count_wide(job: Job, found: Found, levels: tuple[float, ...]) -> int:
+    """How many of the errors that were asked for have wide intervals."""
+    places = _asked(job, found[0], levels)
+    return sum(int(each.is_wide(not hypothesis)[places].sum()) for hypothesis, each in enumerate(found))
+
+
+def _warn_where_wide(job: Job, name: str, distributions: Found, levels: tuple[float, ...]) -> None:
+    """Warns of each error that is not trusted at the job's thresholds or at the `levels`."""
+    null, *others = distributions
+    places = _asked(job, null, levels)
+    subject = f"false alarm of statistic {name!r}" if job.whole_curve else "p-value"
+    errors = [(subject, null.at_least(), null.is_wide(True))]
     errors += [(f"miss of statistic {name!r}", each.below(), each.is_wide(False)) for each in others]
     for subject, estimate, is_wide in errors:
         wide = places[is_wide[places]]

@@ -9,11 +9,11 @@ import numpy as np
 from scipy.special import entr
 
 from jaxtest.engine.sums import listing
-from jaxtest.engine.sums.distribution import complement
+from jaxtest.engine.sums.distribution import LOG_NOTHING, complement
 from jaxtest.engine.sums.listing import Half, Ways
 from jaxtest.engine.sums.pairs import halves
 from jaxtest.engine.sums.terms import Terms
-from jaxtest.engine.sums.tilts import Tilt, Tilter
+from jaxtest.engine.sums.tilts import FURTHEST, Floors, Tilt, Tilter, given_counted
 
 WIDEST = 1e-3  # bracket, as a share of its tail
 AIM = 0.2  # the share of the widest bracket that a try aims at, going by a rough forecast or by the try before
@@ -39,6 +39,11 @@ class Bracket(NamedTuple):
         """Whether it is no wider than that share of its tail."""
         _, low, high = self.logs
         return high <= low + math.log1p(widest)
+
+    def is_useful(self) -> bool:
+        """Whether both tails are within WIDEST, or one is as good as 0."""
+        other = Bracket(complement(np.minimum(self.logs, 0)), not self.is_upper)
+        return self.logs[2] < LOG_NOTHING or (self.is_within(WIDEST) and other.is_within(WIDEST))
 
     def upper(self) -> Bracket:
         """The chance of reaching the threshold."""
@@ -74,6 +79,9 @@ def _scale(tilt: Tilt, slack: float) -> _Scale:
     offsets = np.where(tilt.is_counted, tilt.heights - terms.spread(origins), 0)
     sizes = np.unique(np.abs(offsets[is_true]))
     gaps = np.diff(sizes)[np.diff(sizes) > slack]
+    if not offsets[is_true].any():  # only capped entries make a difference
+        unit = np.abs(offsets).max() or 1.0
+        return _Scale(np.ceil(offsets / unit), origins, unit, True)
     if not len(gaps) or np.abs(offsets).max() > 2**24 * gaps.min():
         return plain
     for division in range(1, MOST_DIVISIONS + 1):
@@ -132,9 +140,7 @@ def _bracket(tilt: Tilt, scale: _Scale, cut: float, aim: float, budget: int) -> 
     widths = np.log(terms.by_row(np.add, (tilt.chances > WIDEST).astype(int)).clip(min=1))
     sides = [[rows[symbol] for symbol in symbols] for symbols in halves(widths)]
     # A dropped half could at most meet the likeliest totals of the other side, and lie right at the cut.
-    droppable = (
-        aim * math.exp(tilt.log_tail - float(tilt.log_weight(tilt.aim)) - tilt.log_match) / 2 ** len(terms.sizes)
-    )
+    droppable = aim * math.exp(tilt.log_tail - tilt.log_bound - tilt.log_match) / 2 ** len(terms.sizes)
     merged = _merged_ways(tilt, scale)
     found = []
     for side in sides:
@@ -165,8 +171,7 @@ def _bracket(tilt: Tilt, scale: _Scale, cut: float, aim: float, budget: int) -> 
 
 def _is_hopeless(terms: Terms, budget: int) -> bool:
     """Whether even the true law has far too many ways. This needs no tilt, so that a refusal is quick."""
-    is_finite = np.isfinite(terms.values)
-    tilt = replace(Tilt.none(terms, 1), heights=np.where(is_finite, terms.values, 0), is_counted=is_finite)
+    tilt = Tilt.plain(terms)
     if entr(tilt.chances).sum() / 2 < math.log(budget):  # a half has about exp(its entropy) likely ways
         return False
     scale = _scale(tilt, LOOSE_SLACK * (tilt.chances * np.abs(tilt.heights)).sum())
@@ -177,14 +182,26 @@ def bracket(tilter: Tilter, threshold: float, budget: int, widest: float) -> Bra
     """The rarer tail at a finite threshold, or None if listing it would cost more than enumerating `budget` types."""
     if tilter.terms is None or _is_hopeless(tilter.terms, max(budget, 1)):
         return None
+    threshold = np.clip(threshold, -FURTHEST, FURTHEST)
     tilt = tilter.tilt(1, threshold, threshold)
-    if not tilt.theta:
+    # With no tilt the upper tail is the common one, unless most trials are -inf and so were left out.
+    if not tilt.theta and tilt.log_bound + tilt.log_match > math.log(0.5):
         tilt = tilter.tilt(-1, -threshold, -threshold)
     slack = tilter.slack(tilt)
     cut = tilt.sign * (threshold - slack)
+    terms = tilt.terms
+    floors = Floors.of(terms, tilt.sign)
+    if floors.total - floors.rounding >= cut:
+        # Every trial that counts is in the tail, so heights no longer matter.
+        flat = _Scale(np.zeros(len(terms.values)), np.zeros(len(terms.lengths)), 1.0, True)
+        found = _bracket(given_counted(tilt), flat, 0, AIM * widest, budget)
+        return found and found._replace(unit=0.0)
     scale = _scale(tilt, slack)
     least = scale.height(scale.needed(cut))
     tilt = tilter.tilt(tilt.sign, least, max(least, cut) + slack, tilt)
+    log_bound = float(tilt.log_weight(cut))
+    if log_bound < tilt.terms.log_outside:  # past the end of the deepest table
+        return Bracket(np.array([-np.inf, -np.inf, np.logaddexp(log_bound, tilt.terms.log_outside)]), tilt.sign > 0)
     found = None
     aim = AIM * widest
     for _ in range(MOST_TRIES):

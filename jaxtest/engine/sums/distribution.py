@@ -9,6 +9,8 @@ from jaxtest.engine.distributions import Points, never_zero
 from jaxtest.estimates import Estimate
 from jaxtest.results import Moments
 
+AREA_ROUNDING = 1e-12  # of an AUC, which is made of differences between tails that may be near 1
+LOG_NOTHING = np.log(1e-300)  # an interval from 0 to under this says all that there is to say
 WIDE = 2  # the ratio of an interval's ends from which it tells little
 
 
@@ -59,8 +61,8 @@ class Tails:
 
     def is_wide(self, upper: bool) -> np.ndarray:
         """At each point, whether the interval of that tail tells little."""
-        _, low, high = self.log_at_least if upper else self.log_below
-        return high > low + np.log(WIDE)
+        value, low, high = self.log_at_least if upper else self.log_below
+        return (high > low + np.log(WIDE)) & ((value > -np.inf) | (high > LOG_NOTHING))
 
     def auc(self, alternative: Tails) -> Estimate:
         """Its interval takes both curves at their worst, and the values between two points in their worst order."""
@@ -72,7 +74,8 @@ class Tails:
         null = np.stack([null[0], _falling(null[2], upper=True), _falling(null[1], upper=False)])
         other = np.stack([other[0], _falling(other[1], upper=False), _falling(other[2], upper=True)])
         areas = (-np.diff(null) * (share_first * other[:, :-1] + (1 - share_first) * other[:, 1:])).sum(axis=1)
-        value, low, high = areas.clip(0, 1)
+        rounding = AREA_ROUNDING * np.array([0, -1, 1])
+        value, low, high = (areas + rounding).clip(0, 1)
         return Estimate.from_values(value, min(low, value), max(high, value))
 
 

@@ -23,7 +23,7 @@ def at_goals(tilter: Tilter, sign: int, goals: np.ndarray) -> list[Tilt]:
         rung = tilter.tilt(sign, goals[0], goals[0], rungs[-1] if rungs else None)
         served = goals.searchsorted(goals[0] + SHARED * rung.deviation, "right")
         rungs.append(rung if served == 1 else tilter.tilt(sign, goals[0], goals[served - 1], rung))
-        if rung.log_weight(rung.aim) < rung.terms.log_outside:
+        if rung.log_bound < rung.terms.log_outside:
             break  # the rest lie further out than any table goes
         goals = goals[served:]
     return rungs
@@ -34,7 +34,7 @@ def outwards(tilter: Tilter, sign: int, start: float, step: float, deepest: floa
     last = None
     for _ in range(MOST_TRIES):
         rung = tilter.tilt(sign, start + step, start + 2 * step, last)
-        if rung.log_weight(rung.aim) < rung.terms.log_outside:
+        if rung.log_bound < rung.terms.log_outside:
             return  # past the end of the tail
         if last is not None and rung.log_tail > last.log_tail - LEAST_GAIN:
             step *= HURRY

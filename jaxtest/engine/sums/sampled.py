@@ -5,7 +5,6 @@ that among the left groups plus that among the right. No weight in a tail exceed
 bounds what the draws can have missed.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from jaxtest.engine.job import Job, Span
 from jaxtest.engine.sums import ladder
 from jaxtest.engine.sums.distribution import Tails
 from jaxtest.engine.sums.pairs import Pairer, Pairs
-from jaxtest.engine.sums.tilts import Tilt, Tilter
+from jaxtest.engine.sums.tilts import Tilt, Tilter, given_finite
 from jaxtest.engine.weighted import Summary
 from jaxtest.results import Moments
 
@@ -43,7 +42,7 @@ class _Sums(NamedTuple):
     least: np.ndarray  # [points]: of the values from each point to the next
     greatest: np.ndarray
     summary: Summary  # of each hypothesis's finite values
-    infinite: np.ndarray  # [hypotheses, 2]: the weight of -inf and of +inf, beside the summary's
+    kinds: np.ndarray  # [hypotheses, 3]: the weight of finite values, of -inf and of +inf
 
     def add(self, other: _Sums) -> _Sums:
         return _Sums(
@@ -53,7 +52,7 @@ class _Sums(NamedTuple):
             np.minimum(self.least, other.least),
             np.maximum(self.greatest, other.greatest),
             self.summary.add(other.summary),
-            self.infinite + other.infinite,
+            self.kinds + other.kinds,
         )
 
 
@@ -64,10 +63,6 @@ class _Rung:
     tilt: Tilt
     draws: int
     slack: float
-
-    @functools.cached_property
-    def pairer(self) -> Pairer:
-        return Pairer(self.tilt)
 
     def heights(self, thresholds: np.ndarray) -> np.ndarray:
         """The least height of a trial in this rung's tail from each threshold."""
@@ -80,18 +75,31 @@ class _Rung:
         # Past the cap, a trial with a capped entry may weigh as much as one at the cap. The true law bounds those too.
         log_capped = logsumexp(np.append(tilt.terms.log_chances[tilt.is_capped], -np.inf)) - tilt.terms.log_match
         of_capped = np.minimum(tilt.log_weight(np.minimum(heights, tilt.cap)) + log_share, log_capped)
-        return np.maximum(tilt.log_weight(heights) + log_share, of_capped)
+        highest = tilt.terms.by_row(np.maximum, tilt.sign * tilt.terms.values).sum()
+        return np.where(heights > highest, -np.inf, np.maximum(tilt.log_weight(heights) + log_share, of_capped))
 
 
 class _Hypothesis:
-    """The rungs of one hypothesis. The first two are the true law, for the tails on either side of its `median`."""
+    """The rungs of one hypothesis.
+
+    Attributes:
+        centres: the true law, for the tails on either side of its `pivot`; and if terms can be infinite, the same
+            given that the sum is finite.
+        pivot: the median of all values.
+        typical: finite values, ascending.
+        median: of those.
+    """
 
     def __init__(self, tilter: Tilter, seed: tuple[int | str, ...]) -> None:
         assert tilter.terms is not None
         self.tilter = tilter
         self.centres = [Tilt.none(tilter.terms, sign) for sign in (1, -1)]
-        values = np.sort(Pairer(self.centres[0]).pairs((*seed, "pilot"), PILOT).values)
-        self.typical = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
+        values = Pairer(self.centres[0]).pairs((*seed, "pilot"), PILOT).values
+        self.pivot = np.quantile(values, 0.5, method="lower") if len(values) else tilter.terms.rough_mean
+        if np.isinf(tilter.terms.values).any():
+            self.centres.append(given_finite(tilter.terms))
+            values = Pairer(self.centres[-1]).pairs((*seed, "finite"), PILOT).values
+        self.typical = np.sort(values) if len(values) else np.array([tilter.terms.rough_mean])
         self.median = np.quantile(self.typical, 0.5, method="lower")
 
     def first_step(self, sign: int) -> float:
@@ -107,9 +115,9 @@ class _Hypothesis:
             aimed = []
             others = list(ladder.outwards(self.tilter, sign, sign * self.median, self.first_step(sign)))
         else:
-            goals = goals[np.isfinite(goals)]
-            aimed = ladder.at_goals(self.tilter, 1, goals[goals > self.median])
-            aimed += ladder.at_goals(self.tilter, -1, -goals[goals <= self.median][::-1])
+            goals = goals[np.isfinite(goals) | (goals == self.centres[0].terms.values.max())]
+            aimed = ladder.at_goals(self.tilter, 1, goals[goals > self.pivot])
+            aimed += ladder.at_goals(self.tilter, -1, -goals[goals <= self.pivot][::-1])
             others = []
         others = [*self.centres, *others]
         share = GOAL_SHARE if aimed else 0
@@ -130,21 +138,21 @@ class _Hypothesis:
         is_gap = np.diff(marks) > 4 * rungs[0].slack
         found = [between(low, high, RUNG_POINTS), (marks[:-1] + OFFSET * np.diff(marks))[is_gap]]
         count = RUNG_POINTS if goals is None or len(rungs) > 2 + RUNG_POINTS // 16 else GOAL_POINTS
-        for rung in rungs[2:]:
+        for rung in rungs[len(self.centres) :]:
             tilt = rung.tilt
             low, high = tilt.aim + np.array(RUNG_REACH) * tilt.deviation
             found.append(tilt.sign * between(low, high, count))
         return np.concatenate(found)
 
     def serving(self, rungs: list[_Rung], thresholds: np.ndarray) -> np.ndarray:
-        """For each threshold, the rung on its side of the median whose draws can miss the least."""
+        """For each threshold, the rung on its side of the pivot whose draws can miss the least."""
         best = np.full(len(thresholds), np.inf)
         chosen = np.zeros(len(thresholds), int)
         for index, rung in enumerate(rungs):
             tilt = rung.tilt
             bounds = rung.log_bounds(thresholds, tilt.log_match - math.log(rung.draws))
-            is_near = tilt.log_weight(rung.heights(thresholds)) < tilt.log_weight(tilt.aim) + LARGEST_LOG
-            is_better = ((thresholds > self.median) == (tilt.sign > 0)) & is_near & (bounds < best)
+            is_near = tilt.log_weight(rung.heights(thresholds)) < tilt.log_bound + LARGEST_LOG
+            is_better = ((thresholds > self.pivot) == (tilt.sign > 0)) & is_near & (bounds < best)
             best[is_better] = bounds[is_better]
             chosen[is_better] = index
         return chosen
@@ -160,6 +168,7 @@ class Sampled:
         count = len(tilters)
         hypotheses = job.map(count, lambda index: _Hypothesis(tilters[index], (seed, index)))
         null = hypotheses[0]
+        self.centres = [len(each.centres) for each in hypotheses]
         self.given = np.unique([] if job.thresholds is None else job.thresholds)
         at_levels = [ladder.at_level(null.tilter, null.median, null.first_step(1), level) for level in levels]
         goals = np.unique(np.concatenate([self.given, *at_levels])) if len(self.given) or levels else None
@@ -192,12 +201,12 @@ class Sampled:
         count = len(self.rungs)
         totals, variances, crowding = np.zeros((3, count, len(self.thresholds)))
         least = np.full(len(self.thresholds), np.inf)
-        return _Sums(totals, variances, crowding, least, -least, Summary.empty(count), np.zeros((count, 2)))
+        return _Sums(totals, variances, crowding, least, -least, Summary.empty(count), np.zeros((count, 3)))
 
     def _work(self, hypothesis: int, index: int, first: int) -> _Sums:
         rung = self.rungs[hypothesis][index]
         draws = min(UNIT, rung.draws - first)
-        pairs = rung.pairer.pairs((self.seed, hypothesis, index, first), draws)
+        pairs = Pairer(rung.tilt).pairs((self.seed, hypothesis, index, first), draws)
         sums = self._empty()
         bins = (self.thresholds - rung.slack).searchsorted(pairs.values, "right") - 1
         np.minimum.at(sums.least, bins, pairs.values)
@@ -207,13 +216,13 @@ class Sampled:
             rung.tilt, pairs, bins, served, draws
         )
         sums.crowding[hypothesis, served] = pairs.most_alike / draws
+        weights = pairs.multiples / draws
         if index < 2:
-            is_finite = np.isfinite(pairs.values)
-            weights = pairs.multiples / draws
-            own = Summary(weights * is_finite, np.where(is_finite, pairs.values, 0), 0).pooled()
-            for field, value in zip(sums.summary, own, strict=True):
+            kinds = np.isfinite(pairs.values), pairs.values == -np.inf, pairs.values == np.inf
+            sums.kinds[hypothesis] = [weights[each].sum() for each in kinds]
+        if index in (range(2) if self.centres[hypothesis] == 2 else [2]):  # draws of the true law, all finite
+            for field, value in zip(sums.summary, Summary(weights, pairs.values, 0).pooled(), strict=True):
                 field[hypothesis] = value
-            sums.infinite[hypothesis] = [weights[pairs.values == each].sum() for each in (-np.inf, np.inf)]
         return sums
 
     def _points(self, sums: _Sums) -> tuple[Points, np.ndarray]:
@@ -236,7 +245,7 @@ class Sampled:
             totals, variances, crowding = (field[hypothesis, served] for field in sums[:3])
             margins = deviations * np.sqrt(variances) / totals.clip(min=np.finfo(float).tiny)
             with np.errstate(divide="ignore"):
-                value = np.log(totals / rung.draws) + rung.tilt.log_weight(rung.tilt.aim)
+                value = np.log(totals / rung.draws) + rung.tilt.log_bound
                 low = value + np.log1p(-margins.clip(max=1))
             missed = rung.log_bounds(thresholds, np.log(unseen * crowding / rung.draws))
             high = np.logaddexp(np.logaddexp(value + margins, missed), rung.tilt.terms.log_outside)
@@ -259,5 +268,5 @@ def _tails(tilt: Tilt, pairs: Pairs, bins: np.ndarray, served: np.ndarray, draws
 
 def _moments(sums: _Sums, hypothesis: int) -> Moments:
     mass, mean, variance = (float(field[hypothesis]) for field in sums.summary)
-    infinite = sums.infinite[hypothesis] / max(mass + sums.infinite[hypothesis].sum(), np.finfo(float).tiny)
+    infinite = sums.kinds[hypothesis, 1:] / max(sums.kinds[hypothesis].sum(), np.finfo(float).tiny)
     return Moments(mean if mass else np.nan, variance if mass else np.nan, *infinite.tolist())

@@ -17,7 +17,9 @@ from jaxtest.engine.sums.tilts import Tilter
 from jaxtest.results import Moments
 
 CENTRE = np.arange(-2, 2.1, 0.5) + 1 / math.e**3  # deviations from each mean. The odd part keeps them off a lattice.
-SHARE = 8  # a bracket at a threshold that the user did not give gets one part in this many of the budget
+# A bracket gets one part in this many of the budget: at a given threshold, at one that a curve needs, and at one that
+# only narrows the AUC.
+GIVEN, NEEDED, EXTRA = 1, 8, 256
 LEVEL_STEPS = 24  # thresholds that are tried for a level, at most
 LEAST_STRIDE = 0.002  # of the way between the two thresholds that hold a level, at which the next is tried
 
@@ -34,26 +36,26 @@ class Summed:
     def moments(self) -> list[Moments]:
         return [moments(each.terms) for each in self.tilters if each.terms is not None]
 
-    def _find(self, hypothesis: int, threshold: float, is_given: bool) -> Bracket | None:
-        found = bracket(self.tilters[hypothesis], threshold, self.budget // (1 if is_given else SHARE), WIDEST)
-        return found if found and (found.is_within(WIDEST) or found.logs[0] == -np.inf) else None
+    def _find(self, hypothesis: int, threshold: float, parts: int) -> Bracket | None:
+        found = bracket(self.tilters[hypothesis], threshold, self.budget // parts, WIDEST)
+        return found if found and found.is_useful() else None
 
-    def _point(self, threshold: float, is_given: bool = False) -> list[Bracket] | None:
+    def _point(self, threshold: float, parts: int = NEEDED) -> list[Bracket] | None:
         """The bracket under each hypothesis, if all are within reach."""
-        found = (self._bracket(hypothesis, threshold, is_given) for hypothesis in range(len(self.tilters)))
+        found = (self._bracket(hypothesis, threshold, parts) for hypothesis in range(len(self.tilters)))
         reached = list(itertools.takewhile(bool, found))
         return [each for each in reached if each] if len(reached) == len(self.tilters) else None
 
     def _start(self, hypothesis: int) -> tuple[float, float]:
         """A typical value, and a step from it."""
         mean, variance, _, _ = self.moments[hypothesis]
-        return mean, math.sqrt(variance) or 1.0
+        return (mean, math.sqrt(variance) or 1.0) if math.isfinite(mean) else (0.0, 1.0)
 
     def reaches_the_middle(self) -> bool:
         """Whether it can give a curve at all. A table shows most that cannot, before any moments are worked out."""
         for tilter in self.tilters:
             assert tilter.terms is not None
-            if bracket(tilter, tilter.terms.rough_mean, self.budget // SHARE, WIDEST) is None:
+            if bracket(tilter, tilter.terms.rough_mean, self.budget // NEEDED, WIDEST) is None:
                 return False
         return True
 
@@ -63,7 +65,7 @@ class Summed:
         threshold = np.append(ladder.at_level(self.tilters[0], mean, step, level), mean)[0] + step / math.e**3
         sides: dict[bool, tuple[float, float]] = {}  # by whether it is within the level: a threshold and its log tail
         for _ in range(LEVEL_STEPS):
-            if (found := self._bracket(0, threshold, False)) is None:
+            if (found := self._bracket(0, threshold, NEEDED)) is None:
                 break
             log_tail = found.upper().logs[0]
             is_within = bool(log_tail <= math.log(level))
@@ -97,7 +99,7 @@ class Summed:
         given = np.unique([] if job.thresholds is None else job.thresholds)
         points = {}
         for done, threshold in enumerate(given[np.isfinite(given)], 1):
-            if (found := self._point(threshold, is_given=True)) is None:
+            if (found := self._point(threshold, GIVEN)) is None:
                 return None
             points[threshold] = found
             job.report(span[0] + (span[1] - span[0]) * done / (len(given) + len(levels)))
@@ -105,6 +107,11 @@ class Summed:
             return None
         if levels or not points:
             points = {each: own for each in self._chosen(levels) if (own := self._point(each))} | points
+        else:
+            for hypothesis in range(len(self.tilters) if len(self.tilters) > 1 else 0):
+                mean, step = self._start(hypothesis)
+                reached = itertools.takewhile(lambda each: self._point(each, EXTRA), mean + step * CENTRE)
+                points = {each: own for each in reached if (own := self._point(each, EXTRA))} | points
         return self._curves(dict(sorted(points.items())))
 
     def _curves(self, points: dict[float, list[Bracket]]) -> list[Tails]:

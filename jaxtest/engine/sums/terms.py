@@ -18,6 +18,7 @@ from jaxtest.tuning import power_of_two_under
 MOST_ENTRIES = 2**22  # in a table, and four times as many before the unlikely ones are dropped
 MOST_SCORED = 2**26  # terms worked out for one table: as many for each symbol as the one with the most entries has
 SCORED_AT_ONCE = 2**15
+SMALLEST, LARGEST = 1e-60, 1e100  # that the largest finite term may be, so that variances stay within a float
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +96,7 @@ def _independent(source: Any) -> tuple[np.ndarray, np.ndarray, Any]:
 
 
 def tabulate(statistic: Bound, sources: list[Source], depth: float) -> Terms | None:
-    """The entries whose chance is at least exp(-`depth`), or None if they are too many or their sum may be NaN."""
+    """The entries whose chance is at least exp(-`depth`), or None if they are too many or cannot be tilted."""
     (size,) = statistic.program.shape
     symbols = np.arange(size)
     counts = np.zeros((0, size), np.int64)
@@ -127,10 +128,19 @@ def tabulate(statistic: Bound, sources: list[Source], depth: float) -> Terms | N
     if len(symbols) > MOST_ENTRIES or np.diff(starts).max() * size > MOST_SCORED or key_room > 2**62:
         return None
     values = _values(statistic, starts, counts, sizes)
-    has_finite_rows = np.logical_or.reduceat(np.isfinite(values), starts[:-1]).all()
-    if np.isnan(values).any() or (values.max() == np.inf and values.min() == -np.inf) or not has_finite_rows:
+    if not _can_be_tilted(values, starts):
         return None
     return Terms(starts, counts, values, log_chances, sizes, log_match, math.log(dropped) - depth - log_match)
+
+
+def _can_be_tilted(values: np.ndarray, starts: np.ndarray) -> bool:
+    """Whether no sum of these terms is NaN, and some are finite and of a size that leaves room to square them."""
+    is_finite = np.isfinite(values)
+    may_be_nan = np.isnan(values).any() or (values.max() == np.inf and values.min() == -np.inf)
+    if may_be_nan or not np.logical_or.reduceat(is_finite, starts[:-1]).all():
+        return False
+    largest = np.abs(values[is_finite]).max()
+    return largest == 0 or SMALLEST <= largest <= LARGEST
 
 
 def _values(statistic: Bound, starts: np.ndarray, counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -19,10 +19,14 @@ from jaxtest.sources import Source
 
 MOST_STEPS = 60  # of Newton's method. Any tilt gives a right answer, and a better one only a quicker.
 MOST_CUTS = 30  # of a step, each to a quarter
-CLOSE_ENOUGH = 1e-3  # Newton's decrement, in nats
+CLOSE_ENOUGH = 1e-3  # nats that are left to gain
 LEAST_DEVIATION = 1e-100  # under which a quantity is taken not to vary
+STALLED = 0.01  # of the deviation: a usual step between heights under this shows that rare ones make it
+FRESH_START = 0.05  # θ times that usual step
 MOST_GAIN = 400  # nats that one step may aim at
-RIDGE = 1e-8  # of a mean, which is added to its deviation
+HEIGHT_RIDGE, COUNT_RIDGE = 1e-13, 1e-8  # of a mean, which is added to its deviation
+FURTHEST = 1e110  # a height that no finite sum of a table's terms comes near
+LEAST_UNEXPLAINED = 1e-10  # of a sum's variance, that its totals must leave for a tilt to have something to work on
 DEPTHS = tuple(48 * 1.5**power for power in range(12))  # of tables, up to chances of 1e-1800
 SPARE_DEPTH = 20  # nats by which the chance of what a table leaves out should lie under a tail
 CAP_MARGIN = 1e-12  # of the numbers that a cap is made from, so that their rounding cannot make it too low
@@ -65,6 +69,12 @@ class Tilt:
         entries = len(terms.values)
         return Tilt(terms, sign, 0.0, np.inf, np.zeros(entries), np.ones(entries, bool), np.zeros(1 + len(terms.sizes)))
 
+    @staticmethod
+    def plain(terms: Terms) -> Tilt:
+        """The true law of the finite entries, with the terms as heights."""
+        is_finite = np.isfinite(terms.values)
+        return replace(Tilt.none(terms, 1), heights=np.where(is_finite, terms.values, 0), is_counted=is_finite)
+
     @property
     def theta(self) -> float:
         return self.slopes[0]
@@ -87,7 +97,13 @@ class Tilt:
     def log_weight(self, heights: np.ndarray | float) -> np.ndarray:
         """For trials whose entries' `heights` add up to these. It is also Chernoff's bound on the tail from there."""
         log_scale = self._normalised[1].sum() - self.slopes[1:] @ self.terms.sizes - self.terms.log_match
-        return log_scale - (self.theta * heights if self.theta else np.zeros_like(heights))
+        with np.errstate(over="ignore"):
+            return log_scale - (self.theta * heights if self.theta else np.zeros_like(heights))
+
+    @property
+    def log_bound(self) -> float:
+        """Chernoff's, on the tail from the `aim`. A fit makes it least."""
+        return float(self.log_weight(self.aim))
 
     @functools.cached_property
     def shape(self) -> _Shape:
@@ -114,7 +130,7 @@ class Tilt:
     def log_tail(self) -> float:
         """Roughly the log of the chance of reaching the `aim`, by the saddlepoint approximation."""
         steepness = max(math.sqrt(2 * math.pi) * self.theta * self.deviation, 2)
-        return float(self.log_weight(self.aim)) + self.log_match - math.log(steepness)
+        return self.log_bound + self.log_match - math.log(steepness)
 
     @property
     def is_capped(self) -> np.ndarray:
@@ -129,23 +145,33 @@ def _solve(covariance: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return scales * (np.linalg.pinv(covariance * scales * scales[:, None], rtol=1e-12) @ (scales * vector))
 
 
-def _capped(terms: Terms, heights: np.ndarray, is_counted: np.ndarray, cap: float) -> np.ndarray:
-    """`heights`, each cut down to where a trial reaches `cap` however low its other entries are.
+class Floors(NamedTuple):
+    """Lower bounds on heights: `entries` [entries] add up to `total` in every trial, give or take the `rounding`."""
 
-    That changes no decision up to `cap`. Without it, a term that grows fast would draw all of a tilt to one symbol.
-    A multiple of the counts adds the same to every trial, so taking the heights' trend out may show a lower cut.
-    """
-    plain = replace(Tilt.none(terms, 1), heights=np.where(np.isfinite(heights), heights, 0))
-    covariance = plain.shape.covariance
-    options = []
-    for trend in np.zeros(len(terms.sizes)), _solve(covariance[1:, 1:], covariance[0, 1:]):
-        linear = np.einsum("s,se->e", trend, terms.counts)
-        floors = terms.by_row(np.minimum, np.where(is_counted, heights - linear, np.inf))
-        lacking = max(cap - trend @ terms.sizes - floors.sum(), 0)
-        margin = CAP_MARGIN * (np.abs(floors).sum() + np.abs(trend) @ terms.sizes + abs(cap))
-        options.append((lacking, terms.spread(floors) + linear + lacking + margin))
-    _, limits = min(options, key=lambda option: option[0])
-    return np.where(is_counted, np.minimum(heights, limits), 0)
+    entries: np.ndarray
+    total: float
+    rounding: float
+
+    @staticmethod
+    def of(terms: Terms, sign: int) -> Floors:
+        """A multiple of the counts adds the same to every trial, so the heights' trend may give higher ones."""
+        covariance = Tilt.plain(terms).shape.covariance
+        heights = np.where(sign * terms.values > -np.inf, sign * terms.values, np.inf)
+        options = []
+        for trend in np.zeros(len(terms.sizes)), sign * _solve(covariance[1:, 1:], covariance[0, 1:]):
+            linear = np.einsum("s,se->e", trend, terms.counts)
+            least = terms.by_row(np.minimum, heights - linear)
+            rounding = CAP_MARGIN * (np.abs(least).sum() + np.abs(trend) @ terms.sizes)
+            options.append(Floors(terms.spread(least) + linear, least.sum() + trend @ terms.sizes, rounding))
+        return max(options, key=lambda floors: floors.total - floors.rounding)
+
+    def limits(self, cap: float) -> np.ndarray:
+        """[entries]: the height from which one makes a trial reach `cap`, however low its other entries are.
+
+        Cutting heights down to these changes no decision up to `cap`. Without that, a term that grows fast would draw
+        all of a tilt to one symbol.
+        """
+        return self.entries + max(cap - self.total, 0) + self.rounding + CAP_MARGIN * abs(cap)
 
 
 def _improved(tilt: Tilt) -> Tilt | None:
@@ -154,7 +180,9 @@ def _improved(tilt: Tilt) -> Tilt | None:
     wanted = np.append(tilt.aim, tilt.terms.sizes)
     gradient = mean - wanted
     # At the very end of a tail nothing varies any more, and rounding alone would call for a huge step.
-    covariance = covariance + np.diag((RIDGE * (np.abs(mean) + np.abs(wanted))) ** 2)
+    ridges = np.append(HEIGHT_RIDGE, np.full(len(tilt.terms.sizes), COUNT_RIDGE))
+    covariance = covariance + np.diag((ridges * (np.abs(mean) + np.abs(wanted))) ** 2)
+    covariance[0, 0] *= 1 + LEAST_UNEXPLAINED  # so that θ moves even if the heights only follow the totals
     step = -_solve(covariance, gradient)
     if tilt.theta + step[0] < 0:  # θ goes to 0, and μ to its best there
         step[0] = -tilt.theta
@@ -165,19 +193,48 @@ def _improved(tilt: Tilt) -> Tilt | None:
     step *= min(MOST_GAIN / gain, 1)
     for cut in range(MOST_CUTS):
         stepped = replace(tilt, slopes=tilt.slopes + step / 4**cut)
-        if stepped.log_weight(tilt.aim) < tilt.log_weight(tilt.aim):
+        if stepped.log_bound < tilt.log_bound:
             return stepped
     return None
 
 
+def _usual_step(tilt: Tilt) -> float:
+    """The median difference between the heights of neighbouring entries, or 0."""
+    is_counted = tilt.is_counted[1:] & tilt.is_counted[:-1]
+    steps = np.abs(np.diff(tilt.heights))[is_counted]
+    weights = np.exp(np.minimum(tilt.terms.log_chances[1:], tilt.terms.log_chances[:-1]))[is_counted] * (steps > 0)
+    return float(np.quantile(steps, 0.5, weights=weights, method="inverted_cdf")) if weights.any() else 0.0
+
+
 def _fit(terms: Terms, sign: int, aim: float, cap: float, near: Tilt | None) -> Tilt:
     is_counted = sign * terms.values > -np.inf
-    heights = _capped(terms, sign * terms.values, is_counted, cap)
+    heights = np.where(is_counted, np.minimum(sign * terms.values, Floors.of(terms, sign).limits(cap)), 0)
     tilt = Tilt(terms, sign, aim, cap, heights, is_counted, np.zeros(1 + len(terms.sizes)))
     if near is not None:
-        tilt = min(tilt, replace(tilt, slopes=near.slopes), key=lambda each: float(each.log_weight(aim)))
+        tilt = min(tilt, replace(tilt, slopes=near.slopes), key=lambda each: each.log_bound)
+    tilt = _converged(tilt)
+    # A rare and very low entry makes the variance so large that Newton's steps go nowhere. A fresh start passes it.
+    is_short = aim - tilt.shape.mean[0] > 0
+    if is_short and 0 < (usual := _usual_step(tilt)) < STALLED * math.sqrt(tilt.shape.covariance[0, 0]):
+        fresh = _converged(replace(tilt, slopes=np.append(FRESH_START / usual, 0 * tilt.slopes[1:])))
+        tilt = min(tilt, fresh, key=lambda each: each.log_bound)
+    return tilt
+
+
+def given_finite(terms: Terms) -> Tilt:
+    """The true law of the trials whose sum is finite, for the tail that the others are not in."""
+    sign = -1 if terms.values.max() == np.inf else 1
+    return given_counted(replace(Tilt.none(terms, sign), is_counted=np.isfinite(terms.values)))
+
+
+def given_counted(tilt: Tilt) -> Tilt:
+    """The true law of the trials that `tilt` counts."""
+    return _converged(replace(Tilt.none(tilt.terms, tilt.sign), is_counted=tilt.is_counted))
+
+
+def _converged(tilt: Tilt) -> Tilt:
     for _ in range(MOST_STEPS):
-        if tilt.log_weight(aim) < terms.log_outside or (better := _improved(tilt)) is None:
+        if tilt.log_bound < tilt.terms.log_outside or (better := _improved(tilt)) is None:
             break
         tilt = better
     return tilt
@@ -197,6 +254,7 @@ class Tilter:
 
     def tilt(self, sign: int, aim: float, cap: float, near: Tilt | None = None) -> Tilt:
         """For the tail from the height `aim`, and on to `cap`. A tilt that is `near` saves work."""
+        aim, cap = np.clip([aim, cap], -FURTHEST, FURTHEST)
         shallowest = np.inf if near is None else near.terms.log_outside
         for depth in DEPTHS:
             if (terms := self._table(depth)) is None:
@@ -234,4 +292,16 @@ def tilters_of(model: Model, statistic: Bound) -> list[Tilter] | None:
         return None
     sources = (model.sources(statistic.samples, index) for index in range(len(model.hypotheses)))
     tilters = [Tilter(statistic, list(each.values())) for each in sources]
-    return tilters if all(each.terms is not None for each in tilters) else None
+    return tilters if all(each.terms is not None and _is_resolved(each.terms) for each in tilters) else None
+
+
+def _is_resolved(terms: Terms) -> bool:
+    """False if the sum so nearly follows the totals that rounding hides how else it varies, unless it does not."""
+    tilt = Tilt.plain(terms)
+    share = tilt.deviation**2 / max(tilt.shape.covariance[0, 0], np.finfo(float).tiny)
+    if share >= LEAST_UNEXPLAINED:
+        return True
+    trend = _solve(tilt.shape.covariance[1:, 1:], tilt.shape.covariance[0, 1:])
+    rest = np.where(tilt.is_counted, tilt.heights - np.einsum("s,se->e", trend, terms.counts), np.nan)
+    spreads = terms.by_row(np.fmax, rest) - terms.by_row(np.fmin, rest)
+    return bool(spreads.max() <= CAP_MARGIN * np.abs(tilt.heights).max())

@@ -88,7 +88,7 @@ def _summed(equation: JaxprEqn, inputs: list[Any]) -> Any:
     """What `reduce_sum` or `dot_general` makes of terms."""
     result: Any = equation.outvars[0].aval
     arrays = [each.array if isinstance(each, _Term) else each for each in inputs]
-    is_too_narrow = result.dtype.kind == "f" and result.dtype != np.float64
+    is_too_narrow = result.dtype not in (np.float64, np.int64)  # such a sum may round, wrap around or be a logical or
     if result.shape != () or is_too_narrow or any(np.ndim(each) != 1 for each in arrays):
         raise _NoSum
     if len(inputs) == 1 and inputs[0].total is not None:

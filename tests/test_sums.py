@@ -306,3 +306,11 @@ def test_a_tiny_auc_is_inside_its_interval():
     null, other = reference.binom(100, 0.5), reference.binom(100, 1 / 32)
     truth = null.pmf(counts) @ (other.sf(counts) + other.pmf(counts) / 2)
     assert found.low <= truth <= found.high
+
+
+@pytest.mark.slow
+def test_a_tie_at_0_between_terms_that_are_mostly_not_0():
+    problem, rule = jt.Problem(jt.laws.uniform(18), n=20), {"s": lambda x: -(x == 0).sum() / 3}
+    found = jt.evaluate(problem, rule, jt.Exact(), thresholds=0)["s"].false_alarm
+    assert_holds(found, 1 - chances_of_unseen(18, 20)[1])
+    assert found.high < 1.001 * found.low

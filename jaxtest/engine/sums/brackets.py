@@ -61,7 +61,7 @@ class _Scale(NamedTuple):
 
     def needed(self, cut: float) -> float:
         """The steps that reach a height."""
-        steps = (cut - self.origins.sum()) / self.unit
+        steps = (cut - math.fsum(self.origins)) / self.unit
         return np.ceil(steps) if self.is_lattice else steps
 
     def height(self, steps: float) -> float:

@@ -231,7 +231,7 @@ class Sampled:
         kept = np.flatnonzero(is_kept)
         slack = max(rung.slack for rungs in self.rungs for rung in rungs)
         is_one_value = (sums.least <= sums.greatest) & (sums.greatest <= sums.least + 2 * slack)
-        is_one_value[-1] = True
+        is_one_value[kept[-2:]] = False, True  # there may be finite values above all that were drawn
         return Points(self.thresholds[kept], ~is_one_value[kept]), kept
 
     def _intervals(self, hypothesis: int, sums: _Sums, confidence: float) -> np.ndarray:

@@ -67,7 +67,7 @@ def _from_tables(source: Any, n: int, p: np.ndarray) -> np.ndarray:
 def _yardstick(task: Any) -> peers.Peer:
     built = [tables.build(tree.splits(p), task.n) for p in (task.p0, task.p1)]
     # One array for each law, since `prange` takes no nested tuples.
-    sources = 2 * tuple(np.append(*each) for each in built)
+    sources = 2 * tuple(np.append(each.layout, each.table) for each in built)
     laws = task.p0.copy(), task.p1.copy(), task.p0.copy()
     return lambda name, _, trials: peers.numba_kernel(name, _from_tables)(*laws, sources, task.n, task.n, trials)
 

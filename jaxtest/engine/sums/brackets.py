@@ -73,9 +73,7 @@ def _scale(tilt: Tilt, slack: float) -> _Scale:
     terms = tilt.terms
     is_true = tilt.is_counted & ~tilt.is_capped
     plain = _Scale(tilt.heights, np.zeros(len(terms.lengths)), 1.0, False)
-    log_chances = np.where(is_true, terms.log_chances, -np.inf)
-    is_likeliest = log_chances == terms.spread(terms.by_row(np.maximum, log_chances))
-    origins = terms.by_row(np.maximum, np.where(is_likeliest, tilt.heights, -np.inf))
+    origins = terms.at_likeliest(tilt.heights, is_true)
     offsets = np.where(tilt.is_counted, tilt.heights - terms.spread(origins), 0)
     sizes = np.unique(np.abs(offsets[is_true]))
     gaps = np.diff(sizes)[np.diff(sizes) > slack]

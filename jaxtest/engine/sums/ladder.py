@@ -50,7 +50,7 @@ def outwards(tilter: Tilter, sign: int, start: float, step: float, deepest: floa
 def at_level(tilter: Tilter, start: float, step: float, level: float) -> np.ndarray:
     """Heights about that at which the upper tail is roughly `level`."""
     log_level = math.log(level)
-    before, *_, after = [None, None, *outwards(tilter, 1, start, step, log_level)][-2:]
+    before, after = [None, None, *outwards(tilter, 1, start, step, log_level)][-2:]
     if after is None:
         return np.zeros(0)
     known = [(start, math.log(0.5)) if before is None else (before.aim, before.log_tail), (after.aim, after.log_tail)]

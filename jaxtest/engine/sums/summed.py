@@ -107,8 +107,8 @@ class Summed:
             return None
         if levels or not points:
             points = {each: own for each in self._chosen(levels) if (own := self._point(each))} | points
-        else:
-            for hypothesis in range(len(self.tilters) if len(self.tilters) > 1 else 0):
+        elif len(self.tilters) > 1:
+            for hypothesis in range(len(self.tilters)):
                 mean, step = self._start(hypothesis)
                 reached = itertools.takewhile(lambda each: self._point(each, EXTRA), mean + step * CENTRE)
                 points = {each: own for each in reached if (own := self._point(each, EXTRA))} | points

@@ -53,12 +53,11 @@ class Terms:
         """Of the finite values, if the symbols were independent."""
         return (np.exp(self.log_chances) * np.where(np.isfinite(self.values), self.values, 0)).sum()
 
-    @property
-    def likeliest(self) -> np.ndarray:
-        """[|A|]: each symbol's likeliest finite term."""
-        log_chances = np.where(np.isfinite(self.values), self.log_chances, -np.inf)
+    def at_likeliest(self, values: np.ndarray, is_eligible: np.ndarray) -> np.ndarray:
+        """[|A|]: `values` [entries] at each symbol's likeliest eligible entry. A tie goes to the greatest value."""
+        log_chances = np.where(is_eligible, self.log_chances, -np.inf)
         is_likeliest = log_chances == self.spread(self.by_row(np.maximum, log_chances))
-        return self.by_row(np.maximum, np.where(is_likeliest, self.values, -np.inf))
+        return self.by_row(np.maximum, np.where(is_likeliest, values, -np.inf))
 
     def by_row(self, combine: np.ufunc, array: np.ndarray) -> np.ndarray:
         """[..., |A|]: `array` [..., entries] combined within each row, as by `np.add`."""

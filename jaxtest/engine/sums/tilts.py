@@ -282,7 +282,8 @@ class Tilter:
         counts = dict(zip(self.statistic.samples, terms.counts[:, entries], strict=True))
         errors = Errors(self.statistic).of(scores(self.statistic, counts), among(counts))
         sizes = np.where(usable[entries], np.abs(terms.values[entries]), 0).sum(axis=0)
-        adding = len(entries) * np.finfo(float).eps * max(sizes.max(), abs(tilt.aim), np.abs(terms.likeliest).sum())
+        likeliest = terms.at_likeliest(terms.values, np.isfinite(terms.values))
+        adding = len(entries) * np.finfo(float).eps * max(sizes.max(), abs(tilt.aim), np.abs(likeliest).sum())
         return SLACK * np.nan_to_num(errors).max() + adding + np.finfo(float).tiny
 
 

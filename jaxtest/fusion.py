@@ -50,10 +50,11 @@ def sum_rows(array: Array, axis: int = 0) -> Array:
     return product(jnp.ones(array.shape[axis], array.dtype), array, axis)
 
 
-def fold_rows(combine: Any, array: Array, axis: int = 0) -> Array:
+def fold_rows(combine: Any, array: Array, axis: int = 0, *, apart: bool = True) -> Array:
     """The rows along an `axis` joined by a ufunc, such as `jnp.maximum`. A few are written out, to vectorise.
 
-    Past a handful they get a loop of their own, or each row that uses the result would work all of it out again.
+    Past a handful they are joined `apart`, in a loop of their own, or each row that uses the result would work all of
+    it out again.
     """
     rows = array.shape[axis]
     if rows > WRITTEN_OUT:
@@ -62,14 +63,35 @@ def fold_rows(combine: Any, array: Array, axis: int = 0) -> Array:
     def written_out() -> Array:
         return functools.reduce(combine, [lax.index_in_dim(array, row, axis, False) for row in range(rows)])
 
-    return written_out() if rows <= FUSED_ROWS else unfused(array, written_out)
+    return unfused(array, written_out) if apart and rows > FUSED_ROWS else written_out()
 
 
-def _by_insertion(array: Array) -> Array:
-    def insert(index: Array, kept: Array) -> Array:
-        return jnp.minimum(kept, jnp.maximum(array[index], jnp.roll(kept, 1, 0).at[0].set(-jnp.inf)))
+def _in_order(a: Array, b: Array) -> tuple[Array, Array]:
+    """The less and the greater, where a NaN is the greatest of all."""
+    is_less = (a < b) | jnp.isnan(b)
+    return jnp.where(is_less, a, b), jnp.where(is_less, b, a)
 
-    return lax.fori_loop(0, len(array), insert, jnp.full_like(array, jnp.inf))
+
+def _least_two_of_both(one: tuple[Array, ...], other: tuple[Array, ...]) -> tuple[Array, Array]:
+    """The least two of two sets, from the least one or two of each."""
+    least, second = _in_order(one[0], other[0])
+    for runner_up in *one[1:], *other[1:]:
+        second, _ = _in_order(second, runner_up)
+    return least, second
+
+
+def _least_two(array: Array) -> tuple[Array, ...]:
+    """Along the first axis, by a knockout tournament."""
+    if len(array) > WRITTEN_OUT:
+        last = jnp.array(jnp.nan, array.dtype)
+        return lax.reduce((array, jnp.full_like(array, last)), (last, last), _least_two_of_both, (0,))
+
+    def among(rows: range) -> tuple[Array, ...]:
+        half = len(rows) // 2
+        return _least_two_of_both(among(rows[:half]), among(rows[half:])) if half else (array[rows[0]],)
+
+    everyone = range(len(array))
+    return unfused(array, lambda: among(everyone)[0]), unfused(array, lambda: among(everyone)[1])
 
 
 def sorted_rows(array: Array) -> Array:
@@ -77,17 +99,13 @@ def sorted_rows(array: Array) -> Array:
 
     The two least are found apart, since often no others are used, and XLA then drops the rest.
     """
-    numbers = len(array) - fold_rows(jnp.add, jnp.isnan(array).astype(array.dtype))
-    array = jnp.where(jnp.isnan(array), jnp.inf, array)
-    least = fold_rows(jnp.minimum, array)
-    if len(array) == 2:
-        second = jnp.maximum(array[0], array[1])
-    else:
-        repeats = fold_rows(jnp.add, (array == least).astype(array.dtype))
-        second = jnp.where(repeats > 1, least, fold_rows(jnp.minimum, jnp.where(array == least, jnp.inf, array)))
-    first_two = [jnp.where(place < numbers, row, jnp.nan)[None] for place, row in enumerate([least, second])]
-    rest = jnp.where(jnp.arange(len(array))[:, None] < numbers, _by_insertion(array), jnp.nan)[2:]
-    return jnp.concatenate([*first_two, rest])
+
+    def insert(index: Array, kept: Array) -> Array:
+        _, moved_up = _in_order(array[index], jnp.roll(kept, 1, 0).at[0].set(-jnp.inf))
+        return _in_order(kept, moved_up)[0]
+
+    by_insertion = lax.fori_loop(0, len(array), insert, jnp.full_like(array, jnp.nan))
+    return jnp.concatenate([*(row[None] for row in _least_two(array)), by_insertion[2:]])
 
 
 def unfused(witness: Any, compute: Callable[[], Array]) -> Array:

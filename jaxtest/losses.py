@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxtest.divergences import pooling_loss
-from jaxtest.numerics import cross, deviance, log_gamma_remainder, log_ratio, real, residual, total
+from jaxtest.numerics import cross, deviance, log, log_gamma_remainder, log_ratio, real, residual, total
 from jaxtest.symbol_sums import symbol_sum
 
 
@@ -84,6 +84,21 @@ def two_sample_loss(a: Array, b: Array) -> Array:
     """The log-likelihood that two samples lose by sharing one law."""
     pair = paired(a, b, may_be_empty=True)
     return pooling_loss(*pair._replace(b_size=jnp.where(pair.a_size + pair.b_size > 0, pair.b_size, 1)))
+
+
+def two_sample_loss_at_most(a: Array, b: Array) -> Array:
+    """A little over `two_sample_loss`. Its terms cancel, but do not depend on the sizes, and so can be looked up."""
+
+    def times_log(count: Array) -> Array:
+        return count * log(jnp.maximum(count, 1))
+
+    def pooling(a: Array, b: Array) -> Array:
+        return times_log(real(a)) + times_log(real(b)) - times_log(real(a + b))
+
+    a_size, b_size = total(a), total(b)
+    # A count's log is under 23, so the terms err by under 512 roundings of the size, and each addition by one more.
+    rounding = (512 + a.shape[-1]) * jnp.finfo(float).eps * (a_size + b_size)
+    return symbol_sum(pooling, a, b) + (rounding - pooling(a_size, b_size))[..., 0]
 
 
 def surprise(x: Array, train: Array, prior: Array | float) -> Array:

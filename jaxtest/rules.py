@@ -12,8 +12,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxtest.ceilings import with_ceiling
 from jaxtest.checks import Values, checked
-from jaxtest.losses import fit_loss, sample_size, surprise, two_sample_loss
+from jaxtest.losses import fit_loss, sample_size, surprise, two_sample_loss, two_sample_loss_at_most
 from jaxtest.numerics import log, real, total
 
 __all__ = ["bayes", "gutman", "likelihood", "none_of_these", "outlier", "sequential", "unnikrishnan", "wald"]
@@ -43,6 +44,10 @@ def _length(x: Array, stack: Array) -> Array:
 def _distances(x: Array, train: Array) -> Array:
     """h_j for each class."""
     return _by_class(two_sample_loss, x, train) / _length(x, train)
+
+
+def _sequential_at_most(x: Array, train: Array) -> Array:
+    return _least_other(_by_class(two_sample_loss_at_most, x, train))
 
 
 def _with_priors(logs: Array, priors: Array | float) -> Array:
@@ -164,6 +169,7 @@ def none_of_these(x: Values, train: Values) -> Array:
     return -_distances(x, train)
 
 
+@with_ceiling(lambda x, train: _sequential_at_most(x, train) / _length(x, train))
 @checked
 def unnikrishnan(x: Values, train: Values) -> Array:
     """The least h_i of the other classes: the nearest class, once all the rest are ruled out (Unnikrishnan, 2015).
@@ -184,7 +190,7 @@ def unnikrishnan(x: Values, train: Values) -> Array:
         >>> [round(score, 4) for score in unnikrishnan([4, 6], [[8, 2], [3, 7]]).tolist()]
         [0.011, 0.1726]
     """
-    return _least_other(_distances(x, train))
+    return sequential(x, train) / _length(x, train)
 
 
 @checked
@@ -215,6 +221,7 @@ def gutman(x: Values, train: Values, *, radius: Values) -> Array:
     return jnp.minimum(radius - distances, _least_other(distances) - radius)
 
 
+@with_ceiling(_sequential_at_most)
 @checked
 def sequential(x: Values, train: Values) -> Array:
     """n times `unnikrishnan`: with looks, sequential classification from training data.

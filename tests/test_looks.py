@@ -11,7 +11,9 @@ import pytest
 from scipy.stats import binom
 
 import jaxtest as jt
+from jaxtest.ceilings import ceiling_of
 from jaxtest.engine.decisions import margins, pools
+from jaxtest.numerics import in_float64
 from jaxtest.tuning import Tuning
 
 COINS = [[0.6, 0.4], [0.4, 0.6]]
@@ -180,3 +182,29 @@ def test_the_mean_length_grows_at_the_predicted_rate():
     np.testing.assert_allclose(
         30 / np.diff(result.samples.value, axis=0)[0], jt.theory.sequential_exponents(laws), 0.03
     )
+
+
+@pytest.mark.parametrize("rule", [jt.rules.sequential, jt.rules.unnikrishnan])
+@pytest.mark.parametrize("size", [3, 10**4, 10**9])
+def test_a_ceiling_is_just_over_its_rule(rule, size):
+    generator = np.random.default_rng(size)
+    laws = generator.dirichlet(np.ones(5), 3)
+    train = generator.multinomial(size, laws)
+    x = np.concatenate([train, generator.multinomial(size, laws[0], 200), generator.multinomial(1, laws[1], 5)])
+    with in_float64():
+        excess = np.asarray(ceiling_of(rule)(jnp.asarray(x), jnp.asarray(train)) - rule(x, train))
+    assert excess.min() > 0
+    assert excess.max() < 1e-12 * size
+
+
+@pytest.mark.slow
+def test_a_ceiling_changes_no_count_and_a_wrapper_has_none():
+    problem = jt.Classes([[0.5, 0.3, 0.2], [0.2, 0.3, 0.5], [0.3, 0.5, 0.2]], 60, [30, 30, 45])
+    wrapper = functools.wraps(jt.rules.sequential)(lambda x, train: jt.rules.sequential(x, train))
+    assert ceiling_of(wrapper) is None
+    on_a_tie = float(jt.rules.sequential([2, 0, 0], [[15, 9, 6], [6, 9, 15]])[0])
+    rules = {"own": jt.rules.sequential, "wrapper": wrapper}
+    found = jt.confusion(problem, rules, jt.MonteCarlo(10**5), thresholds=[on_a_tie, 4], looks=range(1, 61))
+    assert 0.01 < found["own"].rejection.value[1].min() < 0.99
+    np.testing.assert_array_equal(found["own"].stops.value, found["wrapper"].stops.value)
+    np.testing.assert_allclose(found["own"].matrix.value, found["wrapper"].matrix.value, rtol=1e-12)

@@ -10,7 +10,7 @@ from jax.scipy.special import gammaln, xlogy
 from scipy.special import rel_entr
 
 import jaxtest as jt
-from jaxtest.engine import devices, prepare, scoring
+from jaxtest.engine import devices, prepare, probes, scoring
 from jaxtest.engine.tracing import tabulation
 from jaxtest.sources import Multinomial
 
@@ -39,7 +39,7 @@ def both(statistic, n, trials=10**9):
     sources = {name: Multinomial(*sample) for name, sample in samples.items()}
     with devices.settings():
         plain = prepare(problem.model, {"rule": statistic})["rule"]
-        bounds = tabulation.tabulated(plain, sources, trials), plain
+        bounds = tabulation.tabulated(plain, [sources], trials), plain
         return *bounds, [scoring.scores(bound, counts) for bound in bounds]
 
 
@@ -84,3 +84,52 @@ def test_each_hypothesis_and_each_new_problem_has_its_own_table():
         result = jt.evaluate(jt.Problem(p0, p1, n), {"h": jt.stats.hoeffding}, jt.MonteCarlo(10**6))["h"]
         assert 2 * n * result.moments[0].mean == pytest.approx(1, abs=0.01)
         assert result.moments[1].mean == pytest.approx(rel_entr(p1, p0).sum(), rel=1e-4)
+
+
+def with_and_without_tables(model, rule, lengths):
+    """The rule with tables for all hypotheses and those lengths, after checking its scores on draws of each."""
+    generator = np.random.default_rng(0)
+    models = [model.at_length(length) for length in lengths]
+    with devices.settings():
+        plain = prepare(model, {"rule": rule})["rule"]
+        slots = model.slots(plain.samples)
+        cases = [each.sources(slots, hypothesis) for each in models for hypothesis in range(len(model.hypotheses))]
+        quick = tabulation.tabulated(plain, cases, 10**9)
+        for each in models:
+            counts = probes.probe_counts(each, plain.samples, 1, generator, 256)
+            typical = {sample: array[..., :256] for sample, array in counts.items()}
+            np.testing.assert_allclose(*(scoring.scores(bound, typical) for bound in (quick, plain)), rtol=1e-11)
+    return quick
+
+
+@pytest.mark.parametrize(
+    "statistic",
+    [
+        jt.markov.hoeffding,
+        pytest.param(jt.markov.bayes_ratio, marks=pytest.mark.slow),
+        lambda x: (jnp.log1p(x) * jnp.log(2 + x.sum(axis=1))).sum() + jnp.log(2 + x.sum(axis=1, keepdims=True))[0, 0],
+    ],
+    ids=["hoeffding", "bayes_ratio", "rows' totals along the columns"],
+)
+def test_terms_of_a_transition_and_its_row_are_looked_up(statistic):
+    matrices = np.random.default_rng(1).dirichlet(np.ones(6), (2, 6))
+    matrices[:, 0] = [0, 1, 0, 0, 0, 0]
+    model = jt.Problem(*map(jt.Markov, matrices), 90, 70).model
+    assert tables_in(with_and_without_tables(model, statistic, [90])) > 0
+
+
+@pytest.mark.parametrize("n_train", [40, [40, 55, 40, 9]], ids=str)
+def test_classes_share_entries_only_where_their_terms_are_the_same(n_train):
+    model = jt.Classes(np.random.default_rng(2).dirichlet(np.ones(4), 4), 30, n_train).model
+    quick = with_and_without_tables(model, jt.rules.none_of_these, [30])
+    starts = next(each for each in quick.constants if np.shape(each) == (4, 4))
+    assert len(np.unique(starts)) == (1 if n_train == 40 else 4)
+
+
+def test_a_length_that_varies_is_looked_up_too():
+    model = jt.Classes([[0.5, 0.3, 0.2], [0.2, 0.3, 0.5], [0.1, 0.8, 0.1]], 200).model
+
+    def rule(x, laws):
+        return -xlogy(x, x / (x.sum() * laws)).sum(axis=-1) + jnp.log(x.sum())
+
+    assert tables_in(with_and_without_tables(model, rule, [3, 50, 200])) > 0

@@ -93,6 +93,10 @@ def in_order[T](units: range, work: Callable[[int], T]) -> Generator[T]:
         yield from pool.map(placed, units, buffersize=2 * threads)
 
 
+def _description(source: Source) -> tuple[object, ...]:
+    return type(source).__name__, *vars(source).values()
+
+
 @dataclass
 class Job:
     """What a method is to do, and the means to do it.
@@ -127,7 +131,7 @@ class Job:
         versions = REVISION, jax.__version__, np.__version__, local_devices()[0].device_kind
         question = model.hypotheses, model.looks
         digest = hashlib.sha256(repr((statistics, question, self.method, self.tuning, versions)).encode())
-        sources = [(name, type(source).__name__, *vars(source).values()) for name, source in model.draws.items()]
+        sources = [(name, *_description(source)) for name, source in model.draws.items()]
         for part in jax.tree.leaves((sources, dict(model.known), self.thresholds)):
             digest.update(part.tobytes() if isinstance(part, np.ndarray) else pickle.dumps(part))
         found = dict(self.checkpoint.load() or {}) if self.checkpoint else {}
@@ -138,11 +142,12 @@ class Job:
         return list(in_order(range(units), work) if size > WORTH_A_THREAD else map(work, range(units)))
 
     def samplers(self, sources: Mapping[str, Source], trials: int, size: float) -> dict[str, Sampler]:
-        """A sampler for each draw, built once for all that share a source. `size` is as for `map`."""
-        distinct = list({id(source): source for source in sources.values()}.values())
-        built = self.map(len(distinct), lambda index: distinct[index].sampler(trials, self.tuning), size)
-        sampler_of = dict(zip(map(id, distinct), built, strict=True))
-        return {name: sampler_of[id(source)] for name, source in sources.items()}
+        """A sampler for each draw, built once for all whose sources are equal. `size` is as for `map`."""
+        keys = {name: pickle.dumps(_description(source)) for name, source in sources.items()}
+        distinct = list({keys[name]: source for name, source in sources.items()}.items())
+        built = self.map(len(distinct), lambda index: distinct[index][1].sampler(trials, self.tuning), size)
+        sampler_of = {key: sampler for (key, _), sampler in zip(distinct, built, strict=True)}
+        return {name: sampler_of[key] for name, key in keys.items()}
 
     def fold[T](
         self, stage: str, units: int, work: Callable[[int], T], merge: Callable[[T, T], T], empty: T, span: Span

@@ -21,9 +21,14 @@ def stream(*labels: str | int) -> np.uint64:
     return np.uint64(int.from_bytes(digest, "little"))
 
 
+def skip(state: Any, words: Any) -> Array:
+    """The state whose sequence is that of `state` without its first `words`."""
+    return state + jnp.asarray(words).astype(jnp.uint64) * np.uint64(0x9E3779B97F4A7C15)
+
+
 def word(state: Any, index: Any) -> Array:
     """64 random bits: number `index` in the sequence that starts at `state`. Both broadcast."""
-    z = state + (jnp.asarray(index).astype(jnp.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    z = skip(state, jnp.asarray(index).astype(jnp.uint64) + np.uint64(1))
     z = (z ^ (z >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> 27)) * np.uint64(0x94D049BB133111EB)
     return z ^ (z >> 31)

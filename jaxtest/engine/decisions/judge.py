@@ -44,6 +44,7 @@ class Judge:
     thresholds: Any
     margins: Any = None  # `Margins`
     errors: Bound | None = None
+    ceiling: Bound | None = None  # of the rule: see `jaxtest.ceilings`
 
     @staticmethod
     def quick(job: Job, rule: Bound) -> Judge:
@@ -63,9 +64,9 @@ class Judge:
     def _count_reached(self, value: Array) -> Array:
         return fold_rows(jnp.add, (value >= self.thresholds[:, None]).astype(jnp.int32))
 
-    def best(self, slots: Mapping[str, Array]) -> Array:
-        """The largest score [lanes], or NaN."""
-        return fold_rows(jnp.maximum, self.rule.score(stacked(slots, jnp.stack)))
+    def best_at_most(self, slots: Mapping[str, Array]) -> Array:
+        """The largest score [lanes] or a little more, and NaN if any score is."""
+        return fold_rows(jnp.maximum, (self.ceiling or self.rule).score(stacked(slots, jnp.stack)))
 
     def nearest_stop(self, passed: Array) -> Array:
         """The score under which a trial is sure to pass no more thresholds than it has, at any look."""
@@ -78,25 +79,31 @@ class Judge:
     def verdict(self, slots: Mapping[str, Array], look: Any = 0, passed: Any = 0) -> Verdict:
         """On the counts [..., lanes] of each slot. Only thresholds past those already `passed` can raise a doubt."""
         counts = stacked(slots, jnp.stack)
-        values = unfused(self.thresholds, lambda: self.rule.score(counts))
+        values = self.rule.score(counts)
         best = fold_rows(jnp.maximum, values)  # NaN if any is
-        gaps = jnp.where(values == best, 0, best - values)  # so that equal infinities tie
         if self.errors is not None:
             errors = self._own_errors(self.errors, counts, values)
-            error = doubt = fold_rows(jnp.maximum, jnp.where(gaps == 0, errors, 0))
+            error = doubt = fold_rows(jnp.maximum, jnp.where(values == best, errors, 0))
             gap_of_tie = gap_of_doubt = errors + error
         else:
             own = self.margins.at(look)
             size = jnp.where(jnp.isinf(best), 0, jnp.abs(best))
             error = gap_of_tie = jnp.maximum(own.tie, own.tie_share * size)
             doubt = gap_of_doubt = jnp.maximum(own.doubt, own.doubt_share * size)
-        leads = (gaps <= gap_of_tie).astype(float)
-        leaders = fold_rows(jnp.add, leads)
+        least_tied = unfused(best, lambda: best - gap_of_tie)
+        least_close = unfused(best, lambda: best - gap_of_doubt)
+
+        def count_leaders() -> Array:
+            """Infinite if a class is close behind, but not surely tied."""
+            marks = jnp.where(values >= least_tied, 1.0, jnp.where(values >= least_close, jnp.inf, 0.0))
+            return fold_rows(jnp.add, marks, apart=False)
+
+        leaders = unfused(best, count_leaders)
+        share = unfused(best, lambda: 1 / jnp.maximum(leaders, 1))
         reached = self._count_reached(best + error)
         within_doubt = self._count_reached(best + doubt)
-        is_close = fold_rows(jnp.add, (gaps <= gap_of_doubt).astype(float)) > leaders
-        in_doubt = jnp.isnan(best) | ((within_doubt > passed) & (is_close | (within_doubt > reached)))
-        return Verdict(reached, leads * (1 / jnp.maximum(leaders, 1)), in_doubt)
+        in_doubt = jnp.isnan(best) | ((within_doubt > passed) & (jnp.isinf(leaders) | (within_doubt > reached)))
+        return Verdict(reached, jnp.where(values >= least_tied, share, 0), in_doubt)
 
 
 def refuse(rule: Bound, slots: Mapping[str, np.ndarray]) -> None:

@@ -84,25 +84,33 @@ def _gathered(pool: Pool, places: Array) -> Pool:
 
 
 def _run_ahead(judge: Judge, growers: Growers, tile: Pool, ends: Array, steps: Array) -> Pool:
-    """A tile's trials at their next looks that may pass a threshold, or after `steps`, or at their `ends` if sooner."""
-    states = {
-        slot: unfused(ends, functools.partial(bits.word, stream, tile.numbers)) for slot, (_, stream) in growers.items()
-    }
+    """A tile's trials at their next looks that may pass a threshold, or after `steps`, or at their `ends` if sooner.
+
+    In the loop every array has 64 bits to a lane, as the scores do, since mixed widths vectorise badly.
+    """
+
+    def state(stream: Array) -> Array:
+        return unfused(ends, lambda: bits.skip(bits.word(stream, tile.numbers), tile.looks))
+
+    states = {slot: state(stream) for slot, (_, stream) in growers.items()}
     nearest = unfused(ends, lambda: judge.nearest_stop(tile.passed))
+    most = (ends - tile.looks).astype(float)
 
-    def step(_: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
-        grown, memories, looks, ends = carry
-        goes_on = looks < ends
-        for slot, (grower, _stream) in growers.items():
-            more, memory = grower.grow(bits.word(states[slot], looks), memories[slot])
-            grown = grown | {slot: grown[slot] + jnp.where(goes_on, more.astype(jnp.int32), 0)}
+    def step(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
+        grown, memories, allowed = carry
+        goes_on = index < allowed
+        for slot, (grower, _) in growers.items():
+            more, memory = grower.grow(bits.word(states[slot], index), memories[slot])
+            grown = grown | {slot: jnp.where(goes_on, grown[slot] + more, grown[slot])}
             memories = memories | {slot: jax.tree.map(functools.partial(jnp.where, goes_on), memory, memories[slot])}
-        is_short = judge.best(tile.counts | grown) < nearest  # a NaN is not
-        return grown, memories, looks + goes_on, jnp.where(is_short, ends, 0)
+        is_short = judge.best_at_most(tile.counts | grown) < nearest  # a NaN is not
+        return grown, memories, jnp.where(is_short | ~goes_on, allowed, index + 1)
 
-    start = {slot: tile.counts[slot] for slot in growers}, tile.memories, tile.looks, ends
-    grown, memories, looks, _ = lax.fori_loop(0, steps, step, start)
-    return tile._replace(looks=looks, counts=tile.counts | grown, memories=memories)
+    start = {slot: tile.counts[slot].astype(float) for slot in growers}, tile.memories, most
+    grown, memories, allowed = lax.fori_loop(0, steps, step, start)
+    taken = allowed.clip(0, steps).astype(jnp.int32)
+    counts = {slot: each.astype(jnp.int32) for slot, each in grown.items()}
+    return tile._replace(looks=tile.looks + taken, counts=tile.counts | counts, memories=memories)
 
 
 class Counts(NamedTuple):

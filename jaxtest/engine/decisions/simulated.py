@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxtest.ceilings import ceiling_of
 from jaxtest.engine.decisions import pools
 from jaxtest.engine.decisions.answers import Answers, lengths_of, thresholds_of
 from jaxtest.engine.decisions.draws import Drawn, Draws, once_a_device
@@ -18,6 +19,7 @@ from jaxtest.engine.decisions.pools import Pool
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.job import Job, Span
 from jaxtest.engine.monte_carlo import MonteCarlo
+from jaxtest.engine.tracing.binding import prepare
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.tabulation import tabulated
 from jaxtest.model import TEST_SAMPLES
@@ -72,6 +74,9 @@ def _numbered(first: int, count: int, finished: int, shape: tuple[int, int]) -> 
     return first + places, jnp.where(places < count, 0, finished).astype(jnp.int32)
 
 
+_stacked = kernel(lambda rows: jnp.stack(rows, axis=1))
+
+
 class Run:
     """The first `trials` of the random stream `seed`, for one rule."""
 
@@ -82,23 +87,27 @@ class Run:
         model = job.model
         self.slots = model.slots(rule.samples)
         self.growing = model.slots(sample for sample in rule.samples if sample in TEST_SAMPLES)
+        self.training = [slot for slot in model.slots(["train"]) if slot in self.slots]
         self.lengths = lengths_of(model)
         self.increments = np.diff(self.lengths, prepend=0)
         self.ends = np.flatnonzero(np.diff(self.increments, append=0))  # of each stretch of equal increments
         self.finished = len(thresholds_of(job))
         self.draws = Draws(job, model.draws_of(self.slots), seed, trials)
         self.shape = _block_shape(self.draws.width, model.classes or 1, trials, job.tuning, bool(model.looks))
-        quick = Judge.quick(job, rule)
-        self.quick = once_a_device(lambda: replace(quick, rule=self._with_tables()))
-        self.quick()
+        quick = replace(Judge.quick(job, rule), rule=self._with_tables(rule))
+        if model.looks and (ceiling := ceiling_of(rule.origin.function)):
+            quick = replace(quick, ceiling=self._with_tables(prepare(model, {rule.name: ceiling})[rule.name]))
+        self.quick = once_a_device(lambda: quick)
         self.careful = once_a_device(lambda: Judge.careful(job, rule))
 
-    def _with_tables(self) -> Bound:
-        """The rule, with its terms looked up wherever the sizes are fixed and that pays."""
-        sources = self.job.model.multinomials(self.slots)
-        if sources is None or self.job.model.looks:
-            return self.rule
-        return tabulated(self.rule, sources[0], self.trials * len(sources), others=sources[1:])
+    def _with_tables(self, rule: Bound) -> Bound:
+        """A rule or its ceiling, with its terms looked up wherever that pays."""
+        model = self.job.model
+        hypotheses = range(len(model.hypotheses))
+        ends = [model, *map(model.at_length, model.looks[:1])]
+        cases = [each.sources(self.slots, hypothesis) for each in ends for hypothesis in hypotheses]
+        looks = min(len(self.lengths), FIRST_STEPS)  # that most trials take
+        return tabulated(rule, cases, self.trials * len(hypotheses) * looks)
 
     def _empty(self, *leading: int) -> Tally:
         shape = *leading, self.finished
@@ -124,18 +133,25 @@ class Run:
         """The tally [H, ...] of up to a block of trials."""
         used = math.ceil(len(trials) / self.shape[1])
         numbers, passed = _numbered(trials.start, len(trials), self.finished, self.shape)
-        drawn = self.draws.drawn(trials.start, used, self.shape)
+        drawn = self._drawn(trials.start, used, self.shape)
         tallies = [
             self._tally(self.quick(), self._pool(numbers, passed, drawn, hypothesis), len(trials), hypothesis)
             for hypothesis in range(len(self.job.model.hypotheses))
         ]
         return Tally(*map(np.stack, zip(*tallies, strict=True)))
 
+    def _drawn(self, trials: Any, used: int, shape: tuple[int, int]) -> Drawn:
+        """As `Draws.drawn`, with the rows of `train` stacked once for all hypotheses."""
+        counts, memories = self.draws.drawn(trials, used, shape)
+        rows = [counts[self.job.model.hypotheses[0][slot]] for slot in self.training]
+        return counts | ({"train": _stacked(rows)} if rows else {}), memories
+
     def _pool(self, numbers: Any, passed: Any, drawn: Drawn, hypothesis: int) -> Pool:
         names = self.job.model.hypotheses[hypothesis]
         counts, memories = drawn
         looks = jnp.zeros(passed.shape, jnp.int32) if self.job.model.looks else None
-        own = {slot: counts[names[slot]] for slot in self.slots}
+        own = {slot: counts[names[slot]] for slot in self.slots if slot not in self.training}
+        own |= {"train": counts["train"]} if self.training else {}
         return Pool(numbers, looks, passed, own, {slot: memories[names[slot]] for slot in self.growing})
 
     def _tally(self, judge: Judge, pool: Pool, filled: int, hypothesis: int) -> Tally:
@@ -197,7 +213,7 @@ class Run:
             own = np.resize(numbers[first : first + block], shape)
             passed = np.full(block, self.finished, np.int32)
             passed[:count] = pools.in_doubt(marks[places[first : first + block]])
-            drawn = self.draws.drawn(own, math.ceil(count / CAREFUL_LANES), shape)
+            drawn = self._drawn(own, math.ceil(count / CAREFUL_LANES), shape)
             again = self._pool(own, passed.reshape(shape), drawn, hypothesis)
             tally = tally.add(self._tally(self.careful(), again, count, hypothesis))
         return tally

@@ -112,7 +112,7 @@ class Enumeration:
         self.walks = self.types.walks()
         self.plain = bound
         if sources := job.model.multinomials(bound.samples):
-            bound = tabulated(bound, sources[0], self.count, tails=True, others=sources[1:])
+            bound = tabulated(bound, sources, self.count, tails=True)
         self.bound = jax.device_put(bound)
         self.listed_units = Units(self.count, bound.lanes, STEPS)
 

@@ -121,10 +121,10 @@ class Trials:
         return scores
 
     def _scorer(self, name: str, hypothesis: int, count: int) -> Bound:
-        """What to run on the counts under one hypothesis. Tables need multinomial counts."""
+        """What to run on the counts under one hypothesis."""
         statistic = self.statistics[name]
-        sources = self.model.multinomials(statistic.samples)
-        return statistic if self.rows or sources is None else tabulated(statistic, sources[hypothesis], count)
+        sources = self.model.sources(statistic.samples, hypothesis)
+        return statistic if self.rows else tabulated(statistic, [sources], count)
 
     def on_device(self) -> Any:
         """The samplers, scorers and laws, copied to this thread's device only once."""

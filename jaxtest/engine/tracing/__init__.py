@@ -4,7 +4,7 @@
 `traces` and `programs` take a trace apart. The rest each do one thing with it:
 
 - `widths` and `integers` keep its arithmetic in 64 bits.
-- `lanes` runs it on many trials, and `tabulation` swaps its costly terms for lookups.
+- `lanes` runs it on many trials, and `tabulation` swaps its costly `terms` for lookups.
 - `rounding` bounds its rounding error, and `ordering` drops last steps that keep the order of values.
 - `fingerprints` knows it again in another process.
 """

@@ -1,0 +1,25 @@
+"""A rule's *ceiling*: a cheaper function of the same arguments, whose scores are never under the rule's own.
+
+Most looks of a sequential test are far from any threshold. A simulation passes those by the ceiling, and works the rule
+out only at the rest, so a ceiling changes no answer.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+_CEILINGS: list[tuple[Callable[..., Any], Callable[..., Any]]] = []
+
+
+def with_ceiling[Rule: Callable[..., Any]](ceiling: Callable[..., Any]) -> Callable[[Rule], Rule]:
+    """A decorator that gives a rule this ceiling. A wrapper of the rule does not inherit it."""
+
+    def mark(rule: Rule) -> Rule:
+        _CEILINGS.append((rule, ceiling))
+        return rule
+
+    return mark
+
+
+def ceiling_of(rule: Callable[..., Any]) -> Callable[..., Any] | None:
+    """That of this very function, if it has one."""
+    return next((ceiling for marked, ceiling in _CEILINGS if marked is rule), None)

@@ -19,9 +19,11 @@ from jaxtest.engine.decisions.pools import Pool
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.job import Job, Span
 from jaxtest.engine.monte_carlo import MonteCarlo
+from jaxtest.engine.monte_carlo.precision import Precision
 from jaxtest.engine.tracing.binding import prepare
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.tabulation import tabulated
+from jaxtest.estimates import Estimate
 from jaxtest.model import TEST_SAMPLES
 from jaxtest.sampling.bits import Seed
 from jaxtest.tuning import SHRINK, Tuning, power_of_two_under
@@ -33,7 +35,6 @@ UNIT_BLOCKS = 8  # at most, in a unit of work
 ENOUGH_UNITS = 16  # for the threads to share evenly
 FIRST_STEPS = 8  # looks before a pool is first packed
 LOOKS_A_CALL = 6  # packing a trial and judging it in full costs about as much as this many looks
-FIRST_PLAN, PLAN_GROWTH, MARGIN = 2**12, 8, 1.3  # as in `engine.monte_carlo`, for a width
 
 
 class Tally(NamedTuple):
@@ -219,22 +220,15 @@ class Run:
         return tally
 
 
-def _planned(job: Job, rule: Bound, method: MonteCarlo, width: float) -> int:
-    """The trials that make every interval of the matrix that narrow, judged from runs that are then put aside."""
-    count = FIRST_PLAN
-    needed = math.inf
-    while PLAN_GROWTH * count <= min(needed, method.trials):
-        stage = f"plan{count}"
-        matrix = Run(job, rule, (method.seed, stage), count).answers(stage, (0, 0), method.confidence).matrix
-        with np.errstate(divide="ignore"):
-            widths = (matrix.high - matrix.low) / (matrix.value if method.relative else 1)
-        widths[thresholds_of(job) == -np.inf, :, -1] = 0  # where a rule never rejects
-        needed = MARGIN * count * (widths.max() / width) ** 2
-        count *= PLAN_GROWTH
-    return math.ceil(min(needed, method.trials))
-
-
 def run(job: Job, rule: Bound, method: MonteCarlo) -> Answers:
-    """The answers of the job's one rule."""
-    trials = method.trials if method.width is None else _planned(job, rule, method, method.width)
+    """The answers of the job's one rule. A width applies to every entry of the matrix."""
+
+    def planning_run(count: int, stage: str) -> list[Estimate]:
+        matrix = Run(job, rule, (method.seed, stage), count).answers(stage, (0, 0), method.confidence).matrix
+        can_reject = thresholds_of(job) > -np.inf
+        return [matrix[:, :, :-1], matrix[can_reject, :, -1]]
+
+    trials = method.trials
+    if method.width is not None:
+        trials = Precision(method.width, method.relative, method.confidence).planned(planning_run, trials)
     return Run(job, rule, (method.seed, "run"), trials).answers("run", (0, 1), method.confidence)

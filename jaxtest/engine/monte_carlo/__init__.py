@@ -3,12 +3,12 @@
 `trials` draws blocks of counts and scores them, with the kernels in `blocks`. `simulation` takes a first stretch of
 trials as a pilot, from which `thresholds` chooses cuts, and streams the rest through a `tally`. On an
 accelerator that is a `histogram` between `edges`. `pairing` goes through the trials again to compare statistics.
+`precision` plans the trials for a width.
 """
 
 import math
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
-from statistics import NormalDist
 
 import numpy as np
 
@@ -16,18 +16,12 @@ from jaxtest.checks import MAX_TRIALS, as_count, as_probability
 from jaxtest.engine import curves
 from jaxtest.engine.distributions import Distributions
 from jaxtest.engine.job import Job
+from jaxtest.engine.monte_carlo.precision import LEVEL_MARGIN, Precision
 from jaxtest.engine.monte_carlo.simulation import Run
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.estimates import Estimate
 from jaxtest.model import Model
 
-# Planning for a width.
-FIRST_PLAN = 2**12  # trials in the first planning run
-PLAN_GROWTH = 4  # from each planning run to the next
-PLAN_SHARE = 8  # planning ends when the next run would be more than one part in this many of what seems needed
-PLAN_DEVIATIONS = 4  # a planning run's error is taken to be this far to the costly side
-MARGIN = 1.05  # on the trials that an interval seems to need
-LEVEL_MARGIN = 1.3  # and that of a level, whose width is itself a noisy figure
 LEAST_GROWTH, MOST_GROWTH = 2, 16  # of a run whose interval at a level came out too wide
 
 
@@ -89,11 +83,17 @@ class MonteCarlo:
         """The distributions of each of the job's statistics."""
         if self.width is None:
             return self._simulate(job, self.trials)
-        width = _Width(self, job, self.width)
-        count = width.planned()
+        levels = self.levels if job.whole_curve else ()
+        precision = Precision(self.width, self.relative, self.confidence, at_levels=bool(levels))
+
+        def planning_run(count: int, stage: str) -> list[Estimate]:
+            run = Run(job, count, (self.seed, stage), self.confidence)
+            return _errors(job, levels, run.distributions(stage, (0.0, 0.0)))
+
+        count = precision.planned(planning_run, self.trials)
         found = self._simulate(job, count)
         # Where a level lies close to a step of the false alarm, no shorter run shows how long its interval stays wide.
-        while width.levels and count < self.trials and (excess := width.excess(width.errors(found))) > 1:
+        while levels and count < self.trials and (excess := precision.excess(_errors(job, levels, found))) > 1:
             growth = np.clip(LEVEL_MARGIN * excess**2, LEAST_GROWTH, MOST_GROWTH)
             count = math.ceil(min(count * growth, self.trials))
             found = self._simulate(job, count, stage=f"longer{count}")
@@ -107,59 +107,17 @@ class MonteCarlo:
         return Run(job, count, (self.seed, "run"), self.confidence)
 
 
-class _Width:
-    """How many trials make a job's intervals as narrow as a method's `width`."""
-
-    def __init__(self, method: MonteCarlo, job: Job, width: float) -> None:
-        self.method = method
-        self.job = job
-        self.width = width
-        self.levels = method.levels if job.whole_curve else ()
-
-    def errors(self, found: Mapping[str, Distributions]) -> list[Estimate]:
-        """The errors that the width applies to."""
-        errors = []
-        for distributions in found.values():
-            null, *others = distributions
-            if not self.levels:
-                errors += [null.at_least(self.job.thresholds), *(each.below(self.job.thresholds) for each in others)]
-                continue
-            result = curves.result(self.job.model, distributions, curves.Given.of(None))
-            if not all(map(result.resolves, self.levels)):
-                return [Estimate.from_values(0, 0, np.inf)]  # nothing is known there yet
-            for point in map(result.at_false_alarm, self.levels):
-                errors += [point.false_alarm, point.miss] if others else [point.false_alarm]
-        return errors
-
-    def excess(self, errors: list[Estimate]) -> float:
-        """How many times too wide the widest of these single intervals is."""
-        with np.errstate(divide="ignore"):
-            widths = [(error.high - error.low) / (error.value if self.method.relative else 1) for error in errors]
-        return max(widths) / self.width
-
-    def needed(self, errors: np.ndarray) -> float:
-        """The trials T for errors p of these sizes: an interval is at most 2z √(p(1 - p)/T) + z²/T wide."""
-        z = NormalDist().inv_cdf((1 + self.method.confidence) / 2)
-        goal = self.width * errors if self.method.relative else self.width
-        normal = z * np.sqrt(errors * (1 - errors))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            roots = (normal + np.sqrt(normal**2 + goal * (z * z))) / goal
-        return np.nan_to_num(roots**2, nan=np.inf).max()
-
-    def planned(self) -> int:
-        """The trials to run, judged from runs whose own trials are then put aside."""
-        method = self.method
-        count = FIRST_PLAN
-        most = math.inf if method.relative or self.levels else self.needed(np.array(0.5))
-        while PLAN_SHARE * count < min(most, method.trials):
-            run = Run(self.job, count, (method.seed, f"plan{count}"), method.confidence)
-            errors = self.errors(run.distributions(f"plan{count}", (0.0, 0.0)))
-            values = np.concatenate([np.ravel(error.value) for error in errors])
-            slack = PLAN_DEVIATIONS * (np.sqrt(values * (1 - values) / count) + 2 / count)
-            low = (values - slack).clip(min=0)
-            high = (values + slack).clip(max=1)
-            most = MARGIN * self.needed(low if method.relative else np.clip(0.5, low, high))
-            if self.levels:  # the threshold scatters too, and that part of the width also falls as 1 / √trials
-                most = max(most, LEVEL_MARGIN * count * self.excess(errors) ** 2)
-            count *= PLAN_GROWTH
-        return math.ceil(min(most, method.trials))
+def _errors(job: Job, levels: tuple[float, ...], found: Mapping[str, Distributions]) -> list[Estimate]:
+    """The errors that a width applies to."""
+    errors = []
+    for distributions in found.values():
+        null, *others = distributions
+        if not levels:
+            errors += [null.at_least(job.thresholds), *(each.below(job.thresholds) for each in others)]
+            continue
+        result = curves.result(job.model, distributions, curves.Given.of(None))
+        if not all(map(result.resolves, levels)):
+            return [Estimate.from_values(0, 0, np.inf)]  # nothing is known there yet
+        for point in map(result.at_false_alarm, levels):
+            errors += [point.false_alarm, point.miss] if others else [point.false_alarm]
+    return errors

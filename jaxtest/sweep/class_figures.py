@@ -46,11 +46,11 @@ def draw(store: Store, summary: Summary, decisions: Decisions) -> Iterator[Drawi
     if not summary.cells:
         return
     typical = {measure: summary.typical(measure) for measure in headings(decisions)}
-    if len(summary.levels) > 1:
+    if _ranks(summary) > 1:
         yield _trade(summary, decisions, typical)
-    for place in evenly_spaced(range(len(summary.levels)), _MOST_THRESHOLDS):
+    for rank in evenly_spaced(range(_ranks(summary)), _MOST_THRESHOLDS):
         for axis in _long_axes(summary.manifest.grid):
-            yield _along(summary, decisions, typical, axis, place)
+            yield _along(summary, decisions, typical, axis, rank)
     yield _matrices(store, summary)
 
 
@@ -58,8 +58,27 @@ def not_drawn(summary: Summary) -> list[str]:
     """Sentences that name what has no figure at all."""
     if not _long_axes(summary.manifest.grid):
         return []
-    texts = list(map(threshold_text, summary.levels))
+    texts = [_threshold_words(summary, rank) for rank in range(_ranks(summary))]
     return left_out("No figure follows the sizes at the threshold", texts, evenly_spaced(texts, _MOST_THRESHOLDS))
+
+
+def _ranks(summary: Summary) -> int:
+    """The most thresholds that any rule has. A figure shows each rule at the threshold of one rank among its own."""
+    return int(summary.has_level.sum(axis=1).max())
+
+
+def _at_rank(summary: Summary, rank: int) -> list[int]:
+    """For each rule, the index in `summary.levels` of its threshold. A shorter list is stretched over the ranks."""
+    share = rank / max(_ranks(summary) - 1, 1)
+    return [own[round(share * (len(own) - 1))] for own in map(np.flatnonzero, summary.has_level)]
+
+
+def _threshold_words(summary: Summary, rank: int) -> str:
+    """The threshold of that rank, or each rule's if they differ."""
+    texts = [threshold_text(summary.levels[at]) for at in _at_rank(summary, rank)]
+    if len(set(texts)) == 1:
+        return texts[0]
+    return " and ".join(f"{text} for {label}" for label, text in zip(summary.manifest.labels, texts, strict=True))
 
 
 def _long_axes(grid: Grid) -> list[str]:
@@ -94,10 +113,13 @@ def _title(ax: Axes, grid: Grid, place: Place) -> None:
     panels.title(ax, {SYMBOLS[name]: axes[name][index] for name, index in place.items()})
 
 
-def _at_threshold(summary: Summary, place: int) -> tuple[str, str]:
+def _at_threshold(summary: Summary, rank: int) -> tuple[str, str]:
     """What a file's name and a caption add to say which threshold they are for, if there is one."""
-    text = threshold_text(summary.levels[place])
-    return (f"_at_{text}", f" at the threshold {text}") if np.isfinite(summary.levels[place]) else ("", "")
+    words = _threshold_words(summary, rank)
+    thresholds = {summary.levels[at] for at in _at_rank(summary, rank)}
+    if thresholds == {-np.inf}:
+        return "", ""
+    return f"_at_{words}" if len(thresholds) == 1 else f"_at_rank{rank + 1}", f" at the threshold {words}"
 
 
 def _finish(figure: Figure, axes: np.ndarray, summary: Summary, rows: Sequence[str], remarks: Sequence[str]) -> None:
@@ -131,7 +153,8 @@ def _trade(summary: Summary, decisions: Decisions, typical: dict[str, np.ndarray
     for (row, column), ax in np.ndenumerate(axes):
         x = costs[_index(grid, places[column])]
         chances = Estimate.from_logs(*logs[row, column])
-        points = {label: (x[index], chances[index]) for index, label in enumerate(manifest.labels)}
+        rules = enumerate(zip(manifest.labels, summary.has_level, strict=True))
+        points = {label: (x[index, own], chances[index, own]) for index, (label, own) in rules}
         series.errors_along(ax, points, powers=tiny)
         ax.set_xlabel(cost_name)
         if row == 0:
@@ -144,14 +167,15 @@ def _trade(summary: Summary, decisions: Decisions, typical: dict[str, np.ndarray
     return Drawing(f"error_by_{name}", " ".join([subject, *remarks]), figure)
 
 
-def _along(summary: Summary, decisions: Decisions, typical: dict[str, np.ndarray], axis: str, at: int) -> Drawing:
-    """Draws the measures at the threshold with the index `at`, along one axis of the grid."""
+def _along(summary: Summary, decisions: Decisions, typical: dict[str, np.ndarray], axis: str, rank: int) -> Drawing:
+    """Draws the measures at the thresholds of one rank, along one axis of the grid."""
     manifest = summary.manifest
     grid = manifest.grid
     rows = headings(decisions)
     places, remarks = _columns(summary, axis)
+    at_rank = [typical[measure][..., np.arange(len(manifest.labels)), _at_rank(summary, rank)] for measure in rows]
     # [row, column, 3, x, statistic]
-    values = np.array([[typical[measure][..., at][:, *_index(grid, place)] for place in places] for measure in rows])
+    values = np.array([[measure[:, *_index(grid, place)] for place in places] for measure in at_rank])
     finished = np.array([summary.finished_pairs[_index(grid, place)] for place in places])
     is_chance = np.array([measure != LENGTH for measure in rows])
     tiny = has_tiny_errors(manifest, values[is_chance])
@@ -171,7 +195,7 @@ def _along(summary: Summary, decisions: Decisions, typical: dict[str, np.ndarray
             _title(ax, grid, place)
             panels.mark_missing_pairs(ax, x, finished[column], manifest.pairs)
     remarks = [*key_to_marks(values[is_chance], finished, manifest.pairs, "a chance"), *remarks]
-    suffix, where = _at_threshold(summary, at)
+    suffix, where = _at_threshold(summary, rank)
     subject = f"The error against {SYMBOLS[axis]}{where}: {overview.bands(summary)}."
     _finish(figure, axes, summary, list(rows.values()), [subject, *remarks])
     return Drawing(f"error_by_{axis}{suffix}", " ".join([subject, *remarks]), figure)
@@ -194,7 +218,8 @@ def _matrices(store: Store, summary: Summary) -> Drawing:
     finished = sorted(cell for cell in summary.cells if cell.pair == pair)
     cells = evenly_spaced(finished, _MOST_MATRICES)
     labels = evenly_spaced(manifest.labels, MOST_ROWS)
-    at = len(summary.levels) // 2
+    rank = _ranks(summary) // 2
+    thresholds = dict(zip(manifest.labels, np.take(summary.levels, _at_rank(summary, rank)), strict=True))
     answers = min(max(manifest.grid.classes) + 1, MOST_WRITTEN)
     width = max(_LEAST_MATRIX_INCHES, _ENTRY_INCHES * answers + _NAMES_INCHES)
     figure = Figure(figsize=(width * len(cells), _MATRIX_ASPECT * width * len(labels)))
@@ -202,11 +227,11 @@ def _matrices(store: Store, summary: Summary) -> Drawing:
     for cell, column in zip(cells, axes.T, strict=True):
         results = store.read(cell)
         for label, ax in zip(labels, column, strict=True):
-            plot.confusion_matrix(ax, results[label], at)
+            plot.confusion_matrix(ax, results[label], int(results[label].thresholds.searchsorted(thresholds[label])))
             ax.set_ylabel(f"{look.literal(label)}\ntruth" if cell == cells[0] else "")
         sizes = {SYMBOLS[name]: str(size) for name, size in cell._asdict().items() if name != "pair"}
         panels.title(column[0], sizes)
-    suffix, where = _at_threshold(summary, at)
+    suffix, where = _at_threshold(summary, rank)
     remarks = [f"The chance of each answer{where}, darker on a log scale from 1e-6 to 1."]
     remarks += ["< marks an answer that was never seen, by the top of its interval."] * (manifest.method != "exact")
     remarks += [f"Only pair {pair} of the {manifest.pairs} sets of laws is shown."] * (manifest.pairs > 1)

@@ -16,7 +16,7 @@ LENGTH = "samples"  # the one measure that is no probability
 def headings(decisions: Decisions) -> dict[str, str]:
     """The measures that say something of this sweep, with their names in the report."""
     shown = {"log_error": "error"}
-    if decisions.thresholds:
+    if decisions.has_thresholds:
         shown["log_rejection"] = "undecided" if decisions.has_looks else "rejection"
         if decisions.seeks_outlier or decisions.strangers:
             shown["log_false_alarm"] = "false alarm"
@@ -32,10 +32,9 @@ def threshold_text(threshold: float) -> str:
 
 def by_point(summary: Summary, decisions: Decisions, *, with_ends: bool = True) -> Table:
     """A row for each rule, each threshold and each point of the grid that has a finished set of laws."""
-    is_finished = summary.finished_pairs > 0
-    has_row = np.broadcast_to(is_finished[..., None, None], (*is_finished.shape, *summary.values.shape[1:3]))
+    has_row = (summary.finished_pairs > 0)[..., None, None] & summary.has_level
     *keys, place = np.nonzero(has_row)
-    columns = [*overview.point_keys(summary, tuple(keys)), *_thresholds(decisions, place)]
+    columns = [*overview.point_keys(summary, tuple(keys)), *_thresholds(summary, decisions, place)]
     for measure, heading in headings(decisions).items():
         values = summary.typical(measure)[:, has_row]
         columns.append(_column(measure, heading, list(values) if with_ends else [values[0]] * 3))
@@ -45,12 +44,12 @@ def by_point(summary: Summary, decisions: Decisions, *, with_ends: bool = True) 
 def by_cell(summary: Summary, decisions: Decisions) -> Table:
     """The rows of summary.csv."""
     manifest = summary.manifest
-    _, label, place = np.indices(summary.values.shape[:3]).reshape(3, -1)
+    label, place = np.tile(np.nonzero(summary.has_level), len(summary.cells))
     shown = {"log_error": "error", "log_worst_error": "worst error"} | headings(decisions)
     columns = [
-        *tables.cell_keys(manifest.grid, summary.cells, len(manifest.labels) * len(summary.levels)),
+        *tables.cell_keys(manifest.grid, summary.cells, int(summary.has_level.sum())),
         tables.words("statistic", manifest.labels, label),
-        *_thresholds(decisions, place),
+        *_thresholds(summary, decisions, place),
         *(_column(measure, heading, summary.with_ends(measure)) for measure, heading in shown.items()),
         overview.trials(summary),
     ]
@@ -61,7 +60,7 @@ def rule_in_words(decisions: Decisions) -> str:
     """How to read the columns of `by_cell`."""
     one = "sequence" if decisions.seeks_outlier else "class"
     otherwise = "goes on to the next look, or ends undecided at n" if decisions.has_looks else "rejects"
-    condition = f" if that reaches the threshold, and otherwise {otherwise}" if decisions.thresholds else ""
+    condition = f" if that reaches the threshold, and otherwise {otherwise}" if decisions.has_thresholds else ""
     sentences = [
         f"A rule names the {one} with the largest score{condition}.",
         f"An error is naming a wrong one. The worst is under the hardest {one}, and the other columns are averages.",
@@ -72,11 +71,10 @@ def rule_in_words(decisions: Decisions) -> str:
     return " ".join(sentences)
 
 
-def _thresholds(decisions: Decisions, places: np.ndarray) -> list[Column]:
+def _thresholds(summary: Summary, decisions: Decisions, places: np.ndarray) -> list[Column]:
     """The column of thresholds, if the sweep has any."""
-    return (
-        [tables.key("threshold", np.take(decisions.thresholds, places), tables.exactly)] if decisions.thresholds else []
-    )
+    column = tables.key("threshold", np.take(summary.levels, places), threshold_text)
+    return [column] if decisions.has_thresholds else []
 
 
 def _column(measure: str, heading: str, values: Sequence[np.ndarray]) -> Column:

@@ -1,7 +1,7 @@
 """A sweep that has been checked from end to end, and the work that each of its cells stands for."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,13 +59,14 @@ class Plan:
         with self.code.in_force():
             if isinstance(problem, Problem):
                 return evaluate(problem, functions, method, progress=progress, checkpoint=checkpoint)
-            asked = self._asked(cell.n)
+            asked = self._asked(cell.n, functions)
             return confusion(problem, functions, method, **asked, progress=progress, checkpoint=checkpoint)
 
-    def _asked(self, n: int) -> dict[str, Any]:
-        """The thresholds and looks of a cell with that `n`."""
+    def _asked(self, n: int, labels: Container[str]) -> dict[str, Any]:
+        """The thresholds of the rules with these labels, and the looks of a cell with that `n`."""
+        thresholds = {label: each for label, each in self.sweep.thresholds_by_rule.items() if each and label in labels}
         looks = self.sweep.looks
-        return {"thresholds": self.sweep.thresholds or None, "looks": looks.up_to(n) if looks else None}
+        return {"thresholds": thresholds or None, "looks": looks.up_to(n) if looks else None}
 
     def manifest(self) -> Manifest:
         """Checks all that can be checked without work, and describes the sweep for its folder."""
@@ -111,7 +112,7 @@ class Plan:
                     bound = prepare(problem.model, functions)
                 with blamed_on("method"):
                     if not isinstance(cell, Cell):
-                        job_for(problem, functions, method, **self._asked(cell.n))
+                        job_for(problem, functions, method, **self._asked(cell.n, functions))
                     elif is_exact:
                         method.check(problem.model, bound)
         return self.identity(cells[0])
@@ -208,6 +209,7 @@ class PortablePlan:
 def _decisions(sweep: spec.Sweep) -> Decisions:
     return Decisions(
         thresholds=sweep.thresholds,
+        own_thresholds={label: entry.thresholds for label, entry in sweep.statistics.items() if entry.thresholds},
         has_looks=sweep.looks is not None,
         seeks_outlier=isinstance(sweep.laws, OutlierLaws),
         strangers=len(getattr(sweep.laws, "strangers", None) or ()),

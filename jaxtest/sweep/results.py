@@ -109,6 +109,7 @@ class SweepResults(Mapping[AnyCell, dict[str, Any]]):
 
         `n_train` is labelled '50', '(50, 15)' or '2n', with its sizes in the coordinates `n_train0` and `n_train1`.
         Classes and outliers have the axis `classes` too, `threshold` in place of `level`, and sizes in `n_train_size`.
+        A rule is NaN at the thresholds that only other rules have.
 
         Returns:
             A variable for each measure, with the sweep's settings in short, and its whole file, as attributes.

@@ -77,13 +77,14 @@ class Rule:
         return markov.on_symbols(function) if self.entry.on_symbols else function
 
     def fingerprint(self, bound: Bound | None, problem: AnyProblem) -> str:
-        """Changes whenever what the statistic computes on `problem` does. A built-in one needs no trace for that."""
+        """Changes with what the statistic computes on `problem`, and with its own thresholds."""
+        own = [self.entry.thresholds] if self.entry.thresholds else []
         if bound is None:
             built = self.entry.model_dump(include={"features", "alternatives", "on_symbols"}, exclude_none=True)
-            return digest(self.source, built, self.settings)[:SHORT_DIGEST]
+            return digest(self.source, built, self.settings, *own)[:SHORT_DIGEST]
         # Probes can miss a change in code that the trace does not show, so there its text counts too.
         text = [self.source, self.settings] if runs_foreign_code(bound) else []
-        return digest(probes.fingerprint(problem.model, bound), bound.lumpable, text)[:16]
+        return digest(probes.fingerprint(problem.model, bound), bound.lumpable, text, *own)[:SHORT_DIGEST]
 
 
 def file_and_function(entry: Statistic, folder: Path) -> tuple[Path, str] | None:

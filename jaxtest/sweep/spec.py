@@ -96,6 +96,9 @@ class RareEvent(Method):
 _METHODS: Models = {"monte_carlo": MonteCarlo, "exact": Exact, "rare_event": RareEvent}
 
 
+Thresholds = Annotated[tuple[Real, ...], BeforeValidator(as_list), AfterValidator(lambda each: tuple(sorted({*each})))]
+
+
 class Statistic(Table):
     """An entry of `[statistics]`. `use` is a built-in's name, 'FILE.py:FUNCTION' or, from Python, a function."""
 
@@ -103,6 +106,7 @@ class Statistic(Table):
     features: AnyBasis | None = None
     alternatives: Alternatives | None = None
     on_symbols: Annotated[StrictBool, UNLESS_EMPTY] = False  # whether a Markov source gives it counts of symbols
+    thresholds: Thresholds | None = None  # a rule's own, in place of the sweep's
     others: dict[str, Any]  # the remaining keys, which the function gets as keywords
 
     @property
@@ -118,12 +122,14 @@ def as_table(entry: Any) -> Mapping[str, Any]:
     return {**table, "use": use.statistic, "on_symbols": True} if isinstance(use, OnSymbols) else table
 
 
-def _statistic(label: str, entry: Any, built_ins: list[str], kind: str) -> tuple[str, dict[str, Any]]:
+def _statistic(label: str, entry: Any, *, has_curves: bool) -> tuple[str, dict[str, Any]]:
     """The label and the fields of an entry. A label that itself names a built-in gets the built-in's spelling."""
     if not isinstance(label, str) or not label.strip() or any(unicodedata.category(c) == "Cc" for c in label):
         raise ValueError("a label must be text on one line")
-    others = spell_keys(as_table(entry), _RESERVED, others=True)
-    fields = {key: others.pop(key) for key in _RESERVED if key in others} | {"others": others}
+    built_ins, kind = (jt.stats.__all__, "statistic") if has_curves else (jt.rules.__all__, "rule")
+    reserved = _RESERVED if has_curves else (*_RESERVED, "thresholds")
+    others = spell_keys(as_table(entry), reserved, others=True)
+    fields = {key: others.pop(key) for key in reserved if key in others} | {"others": others}
     if "use" not in fields:
         try:
             label = fields["use"] = spell(label, built_ins, kind)
@@ -139,7 +145,6 @@ def _statistic(label: str, entry: Any, built_ins: list[str], kind: str) -> tuple
 
 
 _RESERVED = ("use", "features", "alternatives", "on_symbols")
-Thresholds = Annotated[tuple[Real, ...], BeforeValidator(as_list), AfterValidator(lambda each: tuple(sorted({*each})))]
 
 
 class Sweep(Table):
@@ -165,17 +170,28 @@ class Sweep(Table):
         """The false alarms to report at, if there are curves."""
         return self.false_alarm if self.has_curves else ()
 
+    @property
+    def thresholds_by_rule(self) -> dict[str, tuple[float, ...]]:
+        """Each rule's own thresholds, or else the sweep's."""
+        return {label: entry.thresholds or self.thresholds for label, entry in self.statistics.items()}
+
+    @field_validator("thresholds", mode="before")
+    @classmethod
+    def _refuse_table(cls, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            raise ValueError("this list is for all rules; give one its own as wald = { thresholds = [2, 4] }")
+        return value
+
     @field_validator("statistics", mode="before")
     @classmethod
     def _read_statistics(cls, table: Any, info: ValidationInfo) -> dict[str, Any]:
         if not isinstance(table, Mapping) or not table:
             raise ValueError("expected a table with at least one entry, such as gutman = {}")
         has_curves = isinstance(info.data.get("laws"), Hypotheses)
-        built_ins, kind = (jt.stats.__all__, "statistic") if has_curves else (jt.rules.__all__, "rule")
         entries: dict[str, Any] = {}
         for typed, entry in table.items():
             try:
-                label, fields = _statistic(typed, entry, built_ins, kind)
+                label, fields = _statistic(typed, entry, has_curves=has_curves)
             except ValueError as error:
                 raise BadKey(typed, str(error)) from None
             if entries.setdefault(label, fields) is not fields:
@@ -216,12 +232,15 @@ class Sweep(Table):
             return
         for key in sorted({"false_alarm", "randomized"} & self.model_fields_set):
             raise BadKey(key, "this is for the ROC curves of p0 and p1; classes and outliers take thresholds")
-        if len(self.thresholds) > MAX_THRESHOLDS:
-            raise BadKey("thresholds", f"the limit is {MAX_THRESHOLDS:,} of them")
-        if self.looks and not self.thresholds:
-            raise BadKey("thresholds", "missing; without any, a rule always stops at the first of the looks")
-        if getattr(self.laws, "strangers", None) and not self.thresholds:
-            raise BadKey("thresholds", "missing; without any, a rule never rejects the strangers")
+        have_own = any(entry.thresholds for entry in self.statistics.values())
+        for label, thresholds in self.thresholds_by_rule.items():
+            key = f"statistics.{label}.thresholds" if have_own else "thresholds"
+            if len(thresholds) > MAX_THRESHOLDS:
+                raise BadKey(key, f"the limit is {MAX_THRESHOLDS:,} of them")
+            if self.looks and not thresholds:
+                raise BadKey(key, "missing; without any, a rule always stops at the first of the looks")
+            if getattr(self.laws, "strangers", None) and not thresholds:
+                raise BadKey(key, "missing; without any, a rule never rejects the strangers")
         if self.looks:
             self.looks.check(max(self.grid.n))
 

@@ -1,6 +1,7 @@
 """The folder that holds a sweep's results. docs/sweeps.md describes its format."""
 
 import json
+import math
 import os
 import time
 import zlib
@@ -40,11 +41,21 @@ class Identity(BaseModel):
 class Decisions(BaseModel):
     """What is particular to a sweep of classes or outliers."""
 
-    thresholds: tuple[float, ...]  # ascending. Without any, the rules never reject
+    thresholds: tuple[float, ...]  # ascending. A rule without any never rejects
+    own_thresholds: Annotated[dict[str, tuple[float, ...]], UNLESS_EMPTY] = {}  # by label, in place of those
     has_looks: bool
     seeks_outlier: bool
     strangers: int  # how many
     names: tuple[str, ...]  # of the classes, if they have any
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether any rule may reject."""
+        return bool(self.thresholds or self.own_thresholds)
+
+    def thresholds_of(self, label: str) -> tuple[float, ...]:
+        """Those at which a rule's results are stored. Never to reject is to have the threshold -inf."""
+        return self.own_thresholds.get(label) or self.thresholds or (-math.inf,)
 
 
 class Manifest(BaseModel):

@@ -20,13 +20,15 @@ _PAIR_AXIS = -3  # of what `Summary.on_grid` returns
 class Summary:
     """The measures of the finished cells: `values` is [cell, statistic, level, measure].
 
-    For classes and outliers, the thresholds take the place of the levels.
+    For classes and outliers, the thresholds of all the rules take the place of the levels. `has_level`, which is
+    [statistic, level], says which are a rule's own. At the others its values are NaN, and it has no rows.
     """
 
     manifest: Manifest
     cells: Sequence[AnyCell]
     level_name: str  # "level" or "threshold"
     levels: Sequence[float]
+    has_level: np.ndarray
     measures: Sequence[str]
     values: np.ndarray
 
@@ -35,13 +37,16 @@ class Summary:
         """Reads the cells one at a time, keeping only their measures."""
         manifest = store.manifest
         decisions = manifest.decisions
-        levels = (decisions.thresholds or (-np.inf,)) if decisions else manifest.levels
+        own = [decisions.thresholds_of(label) if decisions else manifest.levels for label in manifest.labels]
+        levels = sorted({threshold for each in own for threshold in each}) if decisions else manifest.levels
+        has_level = np.array([np.isin(levels, each) for each in own])
         names = measures.OF_ANSWERS if decisions else measures.OF_CURVES
-        values = np.empty((len(cells), len(manifest.labels), len(levels), len(names)))
+        values = np.full((len(cells), *has_level.shape, len(names)), np.nan)
         for index, cell in enumerate(cells):
             for place, result in enumerate(store.read(cell).values()):
-                values[index, place] = measures.of_answers(result) if decisions else measures.of_curve(result, manifest)
-        return cls(manifest, cells, "threshold" if decisions else "level", levels, names, values)
+                rows = measures.of_answers(result) if decisions else measures.of_curve(result, manifest)
+                values[index, place, has_level[place]] = rows
+        return cls(manifest, cells, "threshold" if decisions else "level", levels, has_level, names, values)
 
     @property
     def columns(self) -> list[str]:
@@ -50,14 +55,14 @@ class Summary:
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
         """The rows, with an entry for each of `columns`."""
-        for cell, by_statistic in zip(self.cells, self.values, strict=True):
-            for label, by_level in zip(self.manifest.labels, by_statistic.tolist(), strict=True):
-                for level, (trials, *others) in zip(self.levels, by_level, strict=True):
-                    yield (*cell, label, level, int(trials), *others)
+        keys = [(self.manifest.labels[statistic], self.levels[at]) for statistic, at in np.argwhere(self.has_level)]
+        for cell, values in zip(self.cells, self.values, strict=True):
+            for key, (trials, *others) in zip(keys, values[self.has_level].tolist(), strict=True):
+                yield (*cell, *key, int(trials), *others)
 
     def column(self, measure: str) -> np.ndarray:
         """One measure, for each of `rows`."""
-        return self.values[..., self.measures.index(measure)].ravel()
+        return self.values[..., self.measures.index(measure)][:, self.has_level].ravel()
 
     def with_ends(self, measure: str) -> list[np.ndarray]:
         """The `column` of a measure, and those of its interval's ends."""

@@ -156,6 +156,7 @@ BAD = [
     ("looks", "{ every = 2 }", "[4, 20]", "looks: the look at 20 is past"),
     ("looks", "[6, 9]", "1e9", "looks: at n = 1,000,000,000 there would be more"),
     ("looks", "thresholds", "# ", "thresholds: missing"),
+    ("looks", "[1, 2]", "{ wald = [1, 2] }", "thresholds: this list is for all rules; give one its own"),
     ("looks", "trials = 500", 'trials = 500\nname = "rare_event"', "method: RareEvent has no proposals for sequential"),
     ("looks", "trials = 500", 'budget = 3\nname = "exact"', "method: "),
     ("markov", "[grid]", "looks = [2]\n[grid]", "looks: this is for rules that may reject"),
@@ -284,3 +285,32 @@ def test_a_sweep_that_is_killed_inside_a_cell_resumes_to_the_same_summary(here, 
     assert here.count("unfinished/*.tally")
     here.run()
     assert here.summary() == here.uninterrupted()
+
+
+def test_a_rule_may_have_its_own_thresholds(here, evaluated):
+    rules = {"wald": {}, "strict": {"use": "wald", "thresholds": [4, 1.5, 6]}}
+    tables = exact({"classes": COINS[::2]}, rules, {"n": [4, 6]}, thresholds=[1.5])
+    data = sweep.run(tables, here.out, figures=False).to_xarray()
+    own = [("wald", "1.5"), ("strict", "1.5"), ("strict", "4.0"), ("strict", "6.0")]
+    assert [(row["statistic"], row["threshold"]) for row in here.rows()] == own * 2
+
+    def error(n, threshold):  # each head moves the score by log 16
+        return binom.sf(n / 2 + threshold / np.log(16), n, 0.2)
+
+    for row in here.rows():
+        assert float(row["error"]) == pytest.approx(error(*numbers(row, "n", "threshold")))
+    assert data.error.sel(statistic="wald", threshold=4).isnull().all()
+    store = Store.open(here.out)
+    report = contents.of(store, store.cells)
+    for table in report.overview, report.cells:
+        at = table.header.index("statistic")
+        assert [(row[at], str(float(row[at + 1]))) for row in table.rows(9)] == own * 2
+    _, caption, figure = next(each for each in report.draw() if each.name == "error_by_n_at_rank2")
+    assert "1.5 for wald and 4 for strict" in caption
+    drawn = {line.get_label(): line.get_ydata() for line in figure.axes[0].lines}
+    np.testing.assert_allclose([drawn["wald"], drawn["strict"]], error(np.array([4, 6]), np.array([[1.5], [4]])))
+
+    evaluated.clear()
+    rules["strict"]["thresholds"] = [4]
+    sweep.run(tables, here.out, figures=False)
+    assert len(evaluated) == 2

@@ -228,11 +228,11 @@ def test_statistics_that_cannot_follow_the_problem_are_refused():
     scores = pd.Series(SCORES)
     with pytest.raises(ValueError, match=r"uses scores.*functools\.partial"):
         mean_of(lambda x: x @ scores.to_numpy())
-    with pytest.raises(ValueError, match="problem's p0 lacks the labels"):
+    with pytest.raises(ValueError, match="problem's law lacks the labels"):
         mean_of(partial(jt.stats.variation, train0=X | {"dog": 1}))
     with pytest.raises(ValueError, match="train0 has no labels"):
         mean_of(partial(jt.stats.variation, train0=PLAIN_X))
-    with pytest.raises(ValueError, match="problem's p0 has no labels"):
+    with pytest.raises(ValueError, match="problem's law has no labels"):
         mean_of(partial(jt.stats.variation, train0=Counter(SEEN)), PLAIN0, PLAIN1)
     with pytest.raises(ValueError, match="different orders"):
         mean_of(lambda x: jt.stats.hoeffding(x, P0) - jt.stats.hoeffding(x, P1), PLAIN0, PLAIN1)
@@ -292,3 +292,10 @@ def test_batches_whose_rows_are_in_different_orders_are_refused(wrap, call):
     for same in x.iloc[:, ::-1], x.set_axis(["north, later", "south, later"]):
         found = call(x=wrap(x), train0=wrap(same))
         assert np.all(found.value == pytest.approx(1) if isinstance(found, jt.Estimate) else found == 0)
+
+
+def test_a_mismatch_with_classes_names_no_p0():
+    problem = jt.Classes([{"a": 0.5, "b": 0.5}, {"a": 0.1, "b": 0.9}], n=3)
+    rule = partial(jt.rules.bayes, train=[{"a": 1, "c": 2}, {"a": 2, "c": 1}])
+    with pytest.raises(ValueError, match="train and the problem's law are labelled differently"):
+        jt.confusion(problem, {"bayes": rule}, jt.Exact())

@@ -32,7 +32,7 @@ def on_alphabet(
         ValueError: if they cannot be, or if it closes over one in another order and does its own arithmetic on it.
     """
     alphabet = alphabet_of(p0)
-    trace = Trace({"the problem's p0": p0, "the problem's p1": p1}, laws)
+    trace = Trace({"the problem's law": p0, "the problem's other law": p1}, laws)
     with TRACE.set(trace), _CACHE_KEY(alphabet):
         yield _rebound(statistic, trace, p0, squares) if isinstance(statistic, functools.partial) else statistic
     function = getattr(statistic, "func", statistic)

@@ -1,6 +1,6 @@
 """`Markov`: a law with memory, which stands wherever a law of independent symbols does."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +35,12 @@ def _stationary(matrix: np.ndarray) -> np.ndarray:
     return law
 
 
+def _states(matrix: np.ndarray) -> Sequence[Hashable]:
+    """The labels of the states, or else their numbers."""
+    alphabet = alphabet_of(matrix)
+    return alphabet.labels if alphabet else range(len(matrix))
+
+
 def _as_matrix(matrix: Values) -> np.ndarray:
     """A checked transition matrix, with its labels and rounding."""
     if is_traced(matrix):
@@ -44,7 +50,7 @@ def _as_matrix(matrix: Values) -> np.ndarray:
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"the matrix of a Markov chain must be square, from row to column, but has shape {shape}")
     as_count("the number of states", shape[0], least=1, limit=MAX_STATES)
-    rows = [as_law(f"row {index} of the matrix", row) for index, row in enumerate(given)]
+    rows = [as_law(f"row {state!r} of the matrix", row) for state, row in zip(_states(given), given, strict=True)]
     laws = np.array(rows)
     laws.flags.writeable = False
     return labelled(laws, alphabet_of(given), max(map(rounding_of, rows)))
@@ -59,7 +65,7 @@ class Markov:
 
     Args:
         matrix: [|A|, |A|], whose row i is the law of the state after i. It has up to 1,000 states, and may be a frame
-            or a dict of dicts that labels them.
+            or a dict of dicts that labels them. A dict, here or as `start`, may leave out entries that are 0.
         start: the law of the first state, [|A|]. By default it is the stationary law.
 
     Attributes:
@@ -88,11 +94,13 @@ class Markov:
             law.flags.writeable = False
             stationary = labelled(law, alphabet_of(matrix), rounding_of(matrix))
         elif start is None:
-            first, second = (shown(each.tolist()) for each in closed[:2])
+            first, second = (shown(_states(matrix)[place] for place in each) for each in closed[:2])
             raise ValueError(
                 f"the chain has no unique stationary law: it never leaves the states {first}, nor {second}. "
                 "Give it a start, the law of its first state"
             )
+        if isinstance(start, Mapping) and alphabet_of(matrix):
+            start = dict.fromkeys(_states(matrix), 0) | dict(start)
         if start is not None:
             start = align({"the matrix": matrix[0], "start": as_law("start", start)})["start"]
             if len(start) != len(matrix):

@@ -309,3 +309,26 @@ def evaluate(problem, statistic, method):
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_dict_of_dicts_may_leave_out_what_is_zero():
+    rows = {"a": {"b": 1}, "b": {"c": 0.75, "b": 0.25}, "c": pd.Series({"a": 1.0})}
+    chain = jt.Markov(rows, start={"c": 1})
+    assert chain.labels == ("a", "b", "c")
+    assert (chain.matrix.tolist(), chain.start.tolist()) == ([[0, 1, 0], [0, 0.25, 0.75], [1, 0, 0]], [0, 0, 1])
+    counts = {"b": {"c": 1}, "a": {"b": 1}, "c": {}}
+    assert float(markov.hoeffding(counts, chain)) == pytest.approx(-np.log(0.75) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ({"a": {"b": 1}, "b": {"A": 1}}, "needs one row for each of its columns"),
+        ({"a": {"b": 1}, "b": {"a": 0.5}}, "row 'b' of the matrix must sum to 1"),
+        ({"a": {"a": 1}, "b": {"b": 1}}, r"never leaves the states \['.'\]"),
+        ({"1": {2: 1}, "2": {1: 1}}, "both as text and as a number"),
+    ],
+)
+def test_a_faulty_dict_of_dicts_is_refused_by_label(rows, message):
+    with pytest.raises(ValueError, match=message):
+        jt.Markov(rows)

@@ -33,7 +33,7 @@ def split_mapping(name: str, mapping: Mapping[Hashable, Any]) -> tuple[np.ndarra
                 "pass several vectors as a list"
             )
     accident = "a Counter lists its labels as it met them" if isinstance(mapping, Counter) else ""
-    return np.array(list(mapping.values())), _alphabet(mapping, accident)
+    return np.array(list(mapping.values())), alphabet_from(mapping, accident)
 
 
 def split(values: Any) -> tuple[Any, Alphabet | None]:
@@ -66,7 +66,7 @@ def _split_indexed(data: np.ndarray, index: Any, name: Hashable) -> tuple[np.nda
         return data, None
     by_frequency = name in _TALLY_NAMES and data.ndim == 1 and np.all(data[:-1] >= data[1:])
     accident = "value_counts sorted it by frequency" if by_frequency and not index.is_monotonic_increasing else ""
-    return data, _alphabet(index.tolist(), accident)
+    return data, alphabet_from(index.tolist(), accident)
 
 
 def _is_default(index: Any) -> bool:
@@ -85,9 +85,9 @@ def _split_frame(frame: nw.DataFrame[Any]) -> tuple[np.ndarray, Alphabet | None]
         if numbers.dtype.is_numeric() and (is_tally or not keys.dtype.is_numeric()):
             labels = keys.to_list()
             accident = "" if _is_sorted(labels) else "value_counts and group_by leave a frame's rows in any order"
-            return numbers.to_numpy(), _alphabet(labels, accident)
+            return numbers.to_numpy(), alphabet_from(labels, accident)
     unnamed = frame.implementation.is_pandas_like() and _is_default(frame.to_native().columns)
-    return frame.to_numpy(), None if unnamed else _alphabet(frame.columns)
+    return frame.to_numpy(), None if unnamed else alphabet_from(frame.columns)
 
 
 def _is_sorted(labels: list[Any]) -> bool:
@@ -97,7 +97,8 @@ def _is_sorted(labels: list[Any]) -> bool:
         return False
 
 
-def _alphabet(keys: Iterable[Hashable], accident: str = "") -> Alphabet:
+def alphabet_from(keys: Iterable[Hashable], accident: str = "") -> Alphabet:
+    """The alphabet of these keys, in which a missing one is None."""
     labels = tuple(None if is_missing(key) else key for key in keys)
     positions = range(len(labels))
     if labels != tuple(positions) and set(labels) == set(positions):

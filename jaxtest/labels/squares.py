@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxtest.labels.array import alphabet_of, labelled, rounding_of, shown
-from jaxtest.labels.containers import Alphabet, row_labels
+from jaxtest.labels.containers import Alphabet, alphabet_from, refuse_numbers_as_text, row_labels
 from jaxtest.labels.matching import SAMPLES, align, read
 
 
@@ -17,6 +17,22 @@ def depth(values: Any) -> int:
     return len(getattr(getattr(values, "matrix", values), "shape", ()))
 
 
+def _stacked_rows(name: str, rows: Mapping[Any, Any]) -> Any:
+    """The values of a dict as a matrix. Labelled ones get a column for each key, and 0 for a label that they lack."""
+    each = [read(f"{name}[{key!r}]", row) for key, row in rows.items()]
+    alphabets = [alphabet for row in each if (alphabet := alphabet_of(row)) and row.ndim == 1]
+    if not each or len(alphabets) < len(each):
+        return read(name, each)
+    labels = tuple(dict.fromkeys([*rows, *(label for alphabet in alphabets for label in alphabet.labels)]))
+    refuse_numbers_as_text(labels)
+    place = {label: index for index, label in enumerate(labels)}
+    matrix = np.zeros((len(each), len(labels)), np.result_type(*{row.dtype for row in each}))
+    for index, (row, alphabet) in enumerate(zip(each, alphabets, strict=True)):
+        matrix[index, [place[label] for label in alphabet.labels]] = row
+    accident = max(alphabet.accident for alphabet in [alphabet_from(labels), *alphabets])
+    return labelled(matrix, Alphabet(labels, accident), max(map(rounding_of, each)))
+
+
 def read_square(name: str, values: Any) -> Any:
     """As `read`, for a matrix or a list of them. The rows of a frame, or of a dict of dicts, are matched by label."""
     values = getattr(values, "matrix", values)
@@ -24,7 +40,7 @@ def read_square(name: str, values: Any) -> Any:
         each = align_squares({f"{name}[{index}]": matrix for index, matrix in enumerate(values)})
         return read(name, list(each.values()))
     rows = list(values) if isinstance(values, Mapping) else row_labels(values)
-    matrix = read(name, list(values.values()) if isinstance(values, Mapping) else values)
+    matrix = _stacked_rows(name, values) if isinstance(values, Mapping) else read(name, values)
     columns = alphabet_of(matrix)
     if not rows:
         return matrix

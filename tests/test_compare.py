@@ -47,7 +47,9 @@ def differences(method):
         ).T
         for r in versus[:2]
     )
-    return np.array([np.transpose([np.ravel(each) for each in versus[2:]]), own - other[[0, 2, 1]]])
+    return np.array(
+        [np.transpose([np.ravel([each.value, each.low, each.high]) for each in versus[2:]]), own - other[[0, 2, 1]]]
+    )
 
 
 def test_exact_differences():
@@ -73,10 +75,10 @@ def test_a_long_run_has_the_width_that_its_scatter_shows():
 @pytest.mark.parametrize("trials", [10, 60, 400])
 def test_the_interval_for_paired_proportions_covers_at_any_chances(trials):
     first, second = np.array([(b, c) for b in range(trials + 1) for c in range(trials + 1 - b)]).T
-    _, low, high = _discordant(Frequency(first, trials, 0.95), Frequency(second, trials, 0.95))
+    found = _discordant(Frequency(first, trials, 0.95), Frequency(second, trials, 0.95))
     for p, q in np.random.default_rng(0).dirichlet([0.5, 0.5, 2], 40)[:, :2]:
         chances = stats.binom.pmf(first, trials, p) * stats.binom.pmf(second, trials - first, q / (1 - p))
-        assert chances @ ((low <= p - q) & (p - q <= high)) >= 0.95
+        assert chances @ ((found.low <= p - q) & (p - q <= found.high)) >= 0.95
 
 
 def test_a_rule_ties_with_itself_on_another_scale_and_in_another_form():
@@ -113,3 +115,19 @@ def test_without_an_alternative_or_thresholds():
 def test_bad_input(rules, settings, message):
     with pytest.raises(ValueError, match=message):
         jt.compare(PROBLEM, rules, jt.Exact(), **settings)
+
+
+def test_differences_are_indexed_by_threshold_as_estimates_are():
+    versus = jt.compare(PROBLEM, RULES, jt.MonteCarlo(10**4), thresholds=[3, 5])["tilted"]
+    assert len(list(versus.miss)) == 2
+    for place, difference in enumerate(versus.miss):
+        assert float(difference) == pytest.approx(versus.result.miss[place].value - versus.baseline.miss[place].value)
+        assert difference.low < difference.value < difference.high
+
+
+def test_a_width_applies_at_the_levels():
+    method = jt.MonteCarlo(10**6, width=0.02)
+    versus = jt.compare(PROBLEM, RULES, method, levels=0.002)["tilted"]
+    for result in versus.result, versus.baseline:
+        miss = result.at_false_alarm(0.002).miss
+        assert miss.high - miss.low <= 0.02

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any, NamedTuple, cast
 
@@ -22,8 +23,11 @@ from jaxtest.problem import Problem
 from jaxtest.results import Result
 
 
-class Difference(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Difference:
     """One probability less another, or an array of such differences, with an interval.
+
+    As with an `Estimate`, indexing an array of them gives a `Difference`, and `float` and formats go by the value.
 
     Attributes:
         value: the estimate, from -1 to 1.
@@ -31,13 +35,17 @@ class Difference(NamedTuple):
         high: the upper end.
 
     Examples:
-        >>> print(f"{Difference(-0.02, -0.03, -0.01):.3f}")
-        -0.020
+        >>> both = Difference(np.array([0.1, -0.02]), low=np.array([0.05, -0.03]), high=np.array([0.15, -0.01]))
+        >>> print(f"{both[1]:.3f}, at most {both[1].high}")
+        -0.020, at most -0.01
     """
 
     value: Any
     low: Any
     high: Any
+
+    def __getitem__(self, index: Any) -> Difference:
+        return Difference(self.value[index], self.low[index], self.high[index])
 
     def __float__(self) -> float:
         return float(self.value)
@@ -137,11 +145,10 @@ def _paired(unpaired: Comparison, places: np.ndarray, pairs: pairing.Pairs, auc_
         return [Frequency(each - pairs.both[hypothesis], trials, confidence) for each in hits]
 
     given = len(_reported(result))
-    false_alarm = Difference(*(field[:given] for field in _discordant(*alone(0))))
+    false_alarm = _discordant(*alone(0))[:given]
     if len(pairs.both) == 1:  # without p1 the rest is NaN
         return unpaired._replace(false_alarm=false_alarm)
     misses = _discordant(*reversed(alone(1)))
-    miss = Difference(*(field[:given] for field in misses))
     value = unpaired.miss_at_levels.value
     low = np.minimum(misses.low[given : given + len(value)], value)
     high = np.maximum(misses.high[given + len(value) :], value)
@@ -150,7 +157,7 @@ def _paired(unpaired: Comparison, places: np.ndarray, pairs: pairing.Pairs, auc_
     margin = NormalDist().inv_cdf((1 + confidence) / 2) * math.sqrt(variance / trials) + auc_slack
     gain = unpaired.auc.value
     auc = Difference(gain, max(gain - margin, -1.0), min(gain + margin, 1.0))
-    return Comparison(result, baseline, auc, false_alarm, miss, Difference(value, low, high))
+    return Comparison(result, baseline, auc, false_alarm, misses[:given], Difference(value, low, high))
 
 
 def _simulated(
@@ -220,9 +227,10 @@ def compare(
     asked = [each.asked for each in given.values() if each.asked is not None]
     if asked and [len(each) for each in asked] != [len(asked[0])] * len(bound):
         raise ValueError("thresholds are compared in order, so every statistic needs as many as the baseline")
+    method = aimed(method, levels)
     if isinstance(method, MonteCarlo):
         job = Job(model, bound, method, np.unique(asked) if asked else None)
         return _simulated(problem, job, given, baseline, levels)
-    results = evaluate(problem, statistics, aimed(method, levels), thresholds=thresholds)
+    results = evaluate(problem, statistics, method, thresholds=thresholds)
     standard = results.pop(baseline)
     return {name: _unpaired(each, standard, levels) for name, each in results.items()}

@@ -307,6 +307,9 @@ def test_a_simulated_search_finds_the_worst_and_keeps_a_true_bound():
         (GUTMAN, {"laws": [0.5, 0.5]}, "a row for each law"),
         (GUTMAN, {"laws": [[0.5, 0.6]]}, r"laws\[0\] must sum to 1"),
         (GUTMAN, {"laws": [[0.5, 0.25, 0.25]]}, "have 3 symbols"),
+        (GUTMAN, {"laws": {"fair": {"h": 0.5, "t": 0.5}, "bent": {"t": 0.5, "h": 0.6}}}, r"laws\[1\] must sum to 1"),
+        (GUTMAN, {"laws": [[1.0]]}, "symbols must be at least 2"),
+        (GUTMAN, {"laws": [jt.Markov([[0.9, 0.1], [0.3, 0.7]])]}, "for independent symbols"),
         (GUTMAN, {"method": jt.Exact(10)}, "budget=10"),
         (GUTMAN, {"method": jt.Exact(), "n": 10**5}, "the limits are"),
         (GUTMAN, {"method": "exact"}, "method must be"),
@@ -325,9 +328,28 @@ def test_bad_input(rule, settings, message):
         ({"distance": 0}, "one positive number"),
         ({"distance": None}, "either the distance"),
         ({"measure": "l2"}, "measure must be"),
+        ({"measure": ["kl"]}, "measure must be"),
+        ({"p0": jt.Markov([[0.9, 0.1], [0.3, 0.7]])}, "for independent symbols"),
         ({"p0": [1, 0]}, "gives a symbol no chance"),
     ],
 )
 def test_bad_alternatives(settings, message):
     with pytest.raises(ValueError, match=message):
         jt.worst_miss(jt.stats.hoeffding, **{"p0": [0.8, 0.2], "distance": 0.1, "n": 5, "threshold": 0.1} | settings)
+
+
+def test_a_simulated_universal_threshold_reports_the_worst_law_at_that_threshold():
+    rule = jt.universal_threshold(
+        GUTMAN, alphabet_size=2, n=10, n_train=10, false_alarm=0.05, method=jt.MonteCarlo(2**18)
+    )
+    coins = [[1 - rate, rate] for rate in np.linspace(0, 1, 201)]
+    truth = false_alarms(table(gutman, 2, 10, 10) >= rule.threshold, 10, 10, coins).max()
+    assert truth <= 0.05
+    assert rule.false_alarm.value == pytest.approx(truth, rel=0.1)
+
+
+def test_a_width_is_for_the_reported_error_and_its_cap_is_not_spent():
+    method = jt.MonteCarlo(10**13, width=0.01)
+    found = jt.worst_case(GUTMAN, alphabet_size=2, n=10, n_train=10, threshold=0.2, method=method)
+    truth = false_alarms(table(gutman, 2, 10, 10) >= 0.2, 10, 10, [found.law])[0]
+    assert truth - 0.01 < found.false_alarm.low < truth

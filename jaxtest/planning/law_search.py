@@ -4,6 +4,7 @@ The search tries laws of many shapes, and then random changes to the best. It ma
 biased by the choice among them, so a law that it finds has to be measured again on fresh trials.
 """
 
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 
@@ -31,7 +32,7 @@ def reseeded(method: Sampled, stage: int, share: int = 1) -> Sampled:
     """The method with trials of its own for that stage, and only one part in `share` of them."""
     trials = min(max(method.trials // share, FEWEST_TRIALS), method.trials)
     seed = int(np.random.SeedSequence([method.seed, stage]).generate_state(1)[0])
-    return type(method)(trials, seed, confidence=method.confidence)
+    return dataclasses.replace(method, trials=trials, seed=seed)
 
 
 def _set_sizes(most: int) -> list[int]:

@@ -1,5 +1,6 @@
 """A rule's error when one law is unknown, by whichever route is open: a polynomial, a family's laws, or a search."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -34,6 +35,7 @@ TIE_ROOM = 1e-9  # by which theory's bounds are taken lower than the threshold, 
 LOG_LEAST = -700.0  # of the false alarms for which theory's thresholds are worked out
 BEYOND = np.geomspace(1e-4, 1e4, 200)  # thresholds that are tried above a statistic's mean, in units of its size
 CONFIRMATION = 3  # the stage whose trials are fresh
+HITS_AT_LEVEL = 10**4  # false alarms that are enough to place a threshold, if a method leaves its trials open
 
 
 class Found(NamedTuple):
@@ -43,6 +45,19 @@ class Found(NamedTuple):
     error: Estimate
     law: np.ndarray
     certified: bool
+
+
+def name_of(statistic: Statistic) -> str:
+    """What messages call a statistic that came without a name."""
+    return getattr(getattr(statistic, "func", statistic), "__name__", "statistic")
+
+
+def _for_searching(method: Any, level: float = 1.0) -> Any:
+    """The method with a set number of trials. A `width` is for the error that is reported, and its cap can be vast."""
+    if not isinstance(method, MonteCarlo) or method.width is None:
+        return method
+    enough = max(SIMULATED.trials, math.ceil(HITS_AT_LEVEL / level))
+    return MonteCarlo(min(method.trials, enough), method.seed, confidence=method.confidence)
 
 
 def _gutman_bound(threshold: float, *sizes: int) -> float:
@@ -84,13 +99,14 @@ class UnknownLaw:
         if method is not None:
             check_method(method)
         self.statistic = statistic
-        self.name = getattr(getattr(statistic, "func", statistic), "__name__", "statistic")
+        self.name = name_of(statistic)
         self.alphabet = alphabet_of(symbols)
         self.sizes = n, n_train
         self.p0 = p0
         self.hypothesis = int(p0 is not None)
         self.family = family
-        self.method = method
+        # Trials are spent where the question reads the curve, whatever levels the method came with.
+        self.method = dataclasses.replace(method, levels=()) if isinstance(method, MonteCarlo | RareEvent) else method
         self.enumeration = enumeration
         self.uniform = self.problem(np.full(len(symbols), 1 / len(symbols)))
         self._check_arguments()
@@ -199,7 +215,10 @@ class UnknownLaw:
     ) -> list[np.ndarray]:
         if self.family is not None:
             return list(self.family)
-        return law_search.finalists(score, [*likely, *self._starts(method, among)], method, among)
+        return law_search.finalists(score, [*likely, *self._starts(method, among)], _for_searching(method), among)
+
+    def _log_error_at(self, threshold: float) -> law_search.Score:
+        return lambda law, method: self._error(law, method, threshold).log_value
 
     def worst(self, threshold: float, among: Alternatives | None = None) -> Found:
         """The largest error at a threshold: over the family, or `among` some alternatives, or over all laws."""
@@ -209,10 +228,7 @@ class UnknownLaw:
                 if self.family is not None:
                     return self._proved(threshold, maxima.largest_at(error, self.family))
                 return self._proved(threshold, maxima.maximum(error, among))
-
-        def score(law: np.ndarray, method: Sampled) -> float:
-            return self._error(law, method, threshold).log_value
-
+        score = self._log_error_at(threshold)
         for method in self._methods():
             found = self._confirmed(self._candidates(score, method, among), method, threshold, among)
             if found.error.value >= RAREST_SIMULATED or math.isinf(threshold):
@@ -235,10 +251,19 @@ class UnknownLaw:
         def score(law: np.ndarray, method: Sampled) -> float:
             return self._needed(law, method, level, "log_value")
 
-        laws = self._candidates(score, method, None, likely) if search else likely
-        sure = method if isinstance(method, Exact) else type(method)(method.trials, method.seed, confidence=SURE)
-        thresholds = [self._needed(law, sure, level, "log_high") for law in laws]
-        if self.family is None:
-            laws = [laws[int(np.argmax(thresholds))]]
-        found = self._confirmed(laws, method, float(max(thresholds)), None)
+        searching = _for_searching(method, level)
+        sure = method if isinstance(method, Exact) else type(method)(searching.trials, method.seed, confidence=SURE)
+        laws = self._candidates(score, searching, None, likely) if search else list(likely)
+        threshold = max(self._needed(law, sure, level, "log_high") for law in laws)
+        # The law that needs the highest threshold can have little chance above it, and another law far more.
+        while self.family is None:
+            error = self._log_error_at(threshold)
+            laws = self._candidates(error, searching, None, laws) if search else laws
+            laws = sorted(laws, key=lambda law: -error(law, searching))
+            worst_is_within = self._error(laws[0], sure, threshold).high <= level
+            needed = threshold if worst_is_within else self._needed(laws[0], sure, level, "log_high")
+            if needed <= threshold:
+                break
+            threshold = needed
+        found = self._confirmed(laws, method, threshold, None)
         return None if found.threshold == np.inf and found.error.value > level else found

@@ -1,15 +1,17 @@
 """Guarantees that hold whatever the law is."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxtest.chains import Markov
 from jaxtest.checks import MAX_SYMBOLS, Values, as_count, as_law, as_numbers, as_probability
 from jaxtest.engine import Method, Statistic
 from jaxtest.engine.curves import Given
 from jaxtest.engine.worst.alternatives import MEASURES, Alternatives
 from jaxtest.estimates import Estimate
-from jaxtest.labels import align, labelled_like, read
+from jaxtest.labels import align, depth, labelled_like, read
 from jaxtest.planning.unknown_laws import UnknownLaw
 
 
@@ -66,11 +68,21 @@ def _as_threshold(threshold: Any) -> tuple[float, float]:
     return float(typed[0]), float(asked[0])
 
 
+def _refuse_chains(name: str, laws: Any) -> None:
+    if any(isinstance(law, Markov) for law in (laws if isinstance(laws, list | tuple) else [laws])):
+        raise ValueError(f"worst cases are for independent symbols, but {name} has a Markov chain. Evaluate each chain")
+
+
 def _as_family(laws: Values) -> np.ndarray:
+    """The laws of a list, an array, a frame or a dict that names them, as rows."""
+    if isinstance(laws, Mapping) and depth(laws) > 1:
+        laws = list(laws.values())
+    _refuse_chains("laws", laws)
     given = read("laws", laws)
     rows = as_numbers("laws", given)
     if rows.ndim != 2 or not len(rows):
         raise ValueError(f"laws must have a row for each law, [laws, |A|], but has shape {rows.shape}")
+    as_count("the number of symbols", rows.shape[1], least=2, limit=MAX_SYMBOLS)
     checked = [as_law(f"laws[{index}]", row) for index, row in enumerate(rows)]
     return labelled_like(given, np.array(checked))
 
@@ -180,7 +192,7 @@ def universal_threshold(
 
 
 def _as_alternatives(p0: np.ndarray, distance: Any, measure: str) -> Alternatives:
-    if measure not in MEASURES:
+    if not isinstance(measure, str) or measure not in MEASURES:
         raise ValueError(f"measure must be {' or '.join(map(repr, MEASURES))}, not {measure!r:.80}")
     number = as_numbers("distance", distance)
     if number.ndim or not number > 0:
@@ -239,6 +251,7 @@ def worst_miss(
     typed, asked = _as_threshold(threshold)
     if (distance is None) == (laws is None):
         raise ValueError("give either the distance of the alternatives from p0, or a family of laws")
+    _refuse_chains("p0", p0)
     law = as_law("p0", p0)
     if len(law) < 2:
         raise ValueError("p0 needs two symbols or more, for there to be an alternative")

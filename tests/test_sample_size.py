@@ -116,7 +116,8 @@ def test_a_statistic_that_is_undefined_on_one_sample():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({}, "needs training data"),
+        ({}, "'gutman' needs training data"),
+        ({"ratio": 1, "universal": "no"}, "universal must be"),
         ({"n_train": 5, "ratio": 1}, "not both"),
         ({"n": 5, "ratio": 1}, "leave out n_train and ratio"),
         ({"ratio": -1}, "ratio must be"),
@@ -135,3 +136,17 @@ def test_bad_input(settings, message):
 def test_settings_that_need_a_two_sample_rule(settings, message):
     with pytest.raises(ValueError, match=message):
         jt.sample_size(jt.stats.hoeffding, P0, P1, false_alarm=0.05, miss=0.05, **settings)
+
+
+def test_a_rare_target_on_chains_is_simulated_or_refused(monkeypatch):
+    monkeypatch.setattr(rules, "QUICK_TYPES", 1)
+    monkeypatch.setattr(rules, "HITS", 200)
+    chains = jt.Markov([[0.95, 0.05]] * 2), jt.Markov([[0.1, 0.9]] * 2)
+
+    def ones(x):
+        return x[:, 1].sum()
+
+    plan = jt.sample_size(ones, *chains, false_alarm=8e-4, miss=0.1)
+    assert plan.n == next(n for n in range(1, 20) if binomial_miss(n, 0.05, 0.9, 8e-4) <= 0.1)
+    with pytest.raises(ValueError, match=r"Markov chains.*has to be simulated"):
+        jt.sample_size(jt.markov.gutman, *chains, false_alarm=1e-9, miss=0.1, n_train=10**5, universal=False)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxtest.chains import Markov
 from jaxtest.engine import Method, Statistic, evaluate, prepare
 from jaxtest.engine.aiming import aimed
 from jaxtest.engine.exact import Exact
@@ -15,7 +16,7 @@ from jaxtest.engine.monte_carlo import MonteCarlo
 from jaxtest.engine.rare_event import RareEvent
 from jaxtest.levels import lowest_threshold
 from jaxtest.planning.law_search import rescaled
-from jaxtest.planning.unknown_laws import RAREST_SIMULATED, UnknownLaw
+from jaxtest.planning.unknown_laws import RAREST_SIMULATED, UnknownLaw, name_of
 from jaxtest.planning.worst_cases import WorstCase
 from jaxtest.problem import Problem
 from jaxtest.results import Estimate, Result
@@ -24,6 +25,7 @@ QUICK_TYPES = 10**6  # the default method is exact up to here
 QUICK_FOR_EVERY_LAW = Exact(10**7)  # and a universal threshold is proved as far as this reaches
 NEAR = 1.5  # past that, sizes within this factor share one search for the worst law
 FEWEST_TRIALS, HITS = 200_000, 2000  # the default method simulates at least so many, and enough for so many errors
+RAREST_ON_CHAINS = 1e-5  # `RareEvent` takes no chains, and to simulate a rarer error at each size would take hours
 
 
 class SampleSize(NamedTuple):
@@ -77,12 +79,20 @@ def _probe(problem: Problem, result: Result, false_alarm: float) -> Probe:
 
 
 def _automatic(problem: Problem, statistic: Statistic, rarest: float) -> Method:
+    is_chain = isinstance(problem.p0, Markov)
+    can_sample = not is_chain or rarest >= RAREST_ON_CHAINS
+    reach = Exact(QUICK_TYPES) if can_sample else Exact()
     with contextlib.suppress(ValueError):
         (bound,) = prepare(problem.model, {"statistic": statistic}).values()
-        if not Exact(QUICK_TYPES).refusal_to_enumerate(problem.model, "statistic", bound):
+        if not reach.refusal_to_enumerate(problem.model, "statistic", bound):
             return Exact()
-    if rarest < RAREST_SIMULATED:
+    if rarest < RAREST_SIMULATED and not is_chain:
         return RareEvent(FEWEST_TRIALS)
+    if not can_sample:
+        raise ValueError(
+            f"on Markov chains at n={problem.n:,}, an error of {rarest:g} has to be simulated, which takes about "
+            f"{HITS / rarest:.0e} trials for each size. Pass a MonteCarlo as the method if you can wait for that"
+        )
     return MonteCarlo(max(FEWEST_TRIALS, math.ceil(HITS / rarest)))
 
 
@@ -156,7 +166,8 @@ class Rules:
         return Probe(rule, log_miss, log_miss if result.trials else float(lower.log_value))
 
     def _evaluate(self, problem: Problem, method: Method, threshold: float | None = None) -> Result:
-        return evaluate(problem, {"statistic": self.statistic}, method, thresholds=threshold)["statistic"]
+        name = name_of(self.statistic)
+        return evaluate(problem, {name: self.statistic}, method, thresholds=threshold)[name]
 
     def _threshold_for_every_law(self, size: int, exact: Exact | None, may_borrow: bool) -> WorstCase | None:
         problem = self.problem_at(size)

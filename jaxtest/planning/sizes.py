@@ -17,6 +17,7 @@ from jaxtest.engine.exact import Exact
 from jaxtest.engine.monte_carlo import MonteCarlo
 from jaxtest.engine.rare_event import RareEventWarning
 from jaxtest.planning.rules import Probe, Rules, SampleSize, log_goal
+from jaxtest.planning.unknown_laws import name_of
 from jaxtest.problem import Problem
 
 PATIENCE = 10  # sizes in a row that must agree before a scan ends
@@ -29,7 +30,9 @@ __all__ = ["SampleSize", "sample_size"]
 
 def _is_universal(problem: Problem, statistic: Statistic, wanted: bool | None) -> bool:
     """Whether to plan for every shared law: if that is `wanted`, or by default if the rule is one for that."""
-    (bound,) = prepare(problem.model, {"statistic": statistic}).values()
+    if not isinstance(wanted, bool | np.bool_ | None):
+        raise ValueError(f"universal must be True, False or None, not {wanted!r:.80}")
+    (bound,) = prepare(problem.model, {name_of(statistic): statistic}).values()
     applies = set(bound.samples) == {"x", "train0"} and not bound.origin.laws
     if wanted and not applies:
         raise ValueError("universal=True needs a statistic that sees x and train0, and neither train1 nor a law")
@@ -131,8 +134,8 @@ def sample_size(
         ratio: or else what they are times n, rounded up: one number or a pair.
         train_laws: a pair of laws that the training samples follow, in place of `p0` and `p1`.
         universal: False to set such a rule's threshold for `p0` alone, which takes fewer samples but holds only there.
-        method: by default `Exact` where that is quick, and otherwise `MonteCarlo`, or `RareEvent` for a target
-            under 0.001.
+        method: by default `Exact` where that is quick, and otherwise `MonteCarlo`, or on independent symbols
+            `RareEvent` for a target under 0.001.
         max_n: the largest size to try.
 
     Returns:

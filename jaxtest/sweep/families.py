@@ -207,7 +207,13 @@ def _law(value: Any) -> Table:
         return choose(value, "family", _FAMILIES)
     if not isinstance(value, Mapping):
         return _written_out(_probabilities(_numbers(value)))
-    table = spell_keys(value, [*_KEYS, "weights"])
+    known = [*_KEYS, "weights"]
+    if len(value) > 1 and spell_keys(value, known, others=True).keys().isdisjoint(known):
+        raise ValueError(
+            f"expected a list, or a table with a family, weights or a matrix, not the keys {brief(list(value))}. "
+            "Symbols have no labels in a sweep, and classes get their names from laws.names"
+        )
+    table = spell_keys(value, known)
     if "weights" not in table:
         return choose(table, "family", _FAMILIES, "markov" if "matrix" in table else None)
     if len(table) > 1:

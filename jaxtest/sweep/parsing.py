@@ -9,7 +9,8 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from jaxtest.checks import as_count
-from jaxtest.labels import alphabet_of
+from jaxtest.labels import row_labels
+from jaxtest.labels.array import find_alphabet
 
 _LEAST_LIKENESS = 0.5  # from 0 to 1, between a misspelt name and the one that a message suggests
 _LONGEST_QUOTE = 80  # characters of a value in a message
@@ -88,9 +89,13 @@ def choose(table: Any, tag: str, models: Models, default: str | None = None) -> 
 
 def as_list(value: Any) -> list[Any]:
     """`value` as a list that is not empty, so that one value may stand for a list of one."""
-    if alphabet_of(value):
-        raise ValueError("a sweep has no labels for its symbols; put every array in one order, and pass its .tolist()")
-    value = value.tolist() if isinstance(value, np.ndarray) else value
+    if hasattr(value, "__array__"):
+        rows = row_labels(value)
+        if find_alphabet(value) or rows != list(range(len(rows))):
+            raise ValueError(
+                "a sweep has no labels for its symbols; put every array in one order, and pass it as a list"
+            )
+        value = np.asarray(value).tolist()
     values = list(value) if isinstance(value, list | tuple | range) else [value]
     if not values:
         raise ValueError("the list is empty")

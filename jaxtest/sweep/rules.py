@@ -20,6 +20,7 @@ from jaxtest.engine import probes
 from jaxtest.engine.tracing.binding import KNOWN_LAWS
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.fingerprints import runs_foreign_code
+from jaxtest.labels.stacks import in_class_order
 from jaxtest.model import TEST_SAMPLES
 from jaxtest.sweep.families import stack
 from jaxtest.sweep.imports import MODULE_PREFIX, OwnCode
@@ -108,7 +109,7 @@ def resolve(entry: Statistic, sweep: Sweep, folder: Path, code: OwnCode) -> Rule
     else:
         function = _built_in(entry.use, sweep, on_symbols=entry.on_symbols)
         source = entry.use
-    return Rule(entry, function, _settings(function, entry), source)
+    return Rule(entry, function, _settings(function, entry, sweep), source)
 
 
 def _built_in(name: str, sweep: Sweep, *, on_symbols: bool) -> Callable[..., Any]:
@@ -126,7 +127,7 @@ def _built_in(name: str, sweep: Sweep, *, on_symbols: bool) -> Callable[..., Any
     return getattr(markov, name)
 
 
-def _settings(function: Callable[..., Any], entry: Statistic) -> dict[str, Any]:
+def _settings(function: Callable[..., Any], entry: Statistic, sweep: Sweep) -> dict[str, Any]:
     """The entry's other keys, checked against the function's signature and spelt as there. Lists become arrays."""
     parameters = inspect.signature(function).parameters
     open_ended = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
@@ -134,7 +135,10 @@ def _settings(function: Callable[..., Any], entry: Statistic) -> dict[str, Any]:
     built = spell_keys(
         entry.model_dump(include={"features", "alternatives"}, exclude_none=True), known, others=open_ended
     )
-    settings = spell_keys(entry.others, known, others=open_ended)
+    suggested = [] if sweep.has_curves else ["thresholds"]  # the entry has taken that key, unless it is misspelt
+    settings = spell_keys(entry.others, known + suggested, others=open_ended)
+    if names := getattr(sweep.laws, "names", None):  # they are no part of a cell's identity, but the order is
+        settings = in_class_order(settings, names[: max(sweep.grid.classes)])
     for key, parameter in parameters.items():
         required = parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty
         if required and key not in {*built, *settings, *SAMPLES, *KNOWN_LAWS}:

@@ -11,6 +11,7 @@ import tomllib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import beta, binom
 
@@ -156,6 +157,7 @@ BAD = [
     ("looks", "{ every = 2 }", "[4, 20]", "looks: the look at 20 is past"),
     ("looks", "[6, 9]", "1e9", "looks: at n = 1,000,000,000 there would be more"),
     ("looks", "thresholds", "# ", "thresholds: missing"),
+    ("looks", "wald = {}", "wald = { threshold = 3 }", "did you mean 'thresholds'?"),
     ("looks", "[1, 2]", "{ wald = [1, 2] }", "thresholds: this list is for all rules; give one its own"),
     ("looks", "trials = 500", 'trials = 500\nname = "rare_event"', "method: RareEvent has no proposals for sequential"),
     ("looks", "trials = 500", 'budget = 3\nname = "exact"', "method: "),
@@ -314,3 +316,33 @@ def test_a_rule_may_have_its_own_thresholds(here, evaluated):
     rules["strict"]["thresholds"] = [4]
     sweep.run(tables, here.out, figures=False)
     assert len(evaluated) == 2
+
+
+def test_priors_go_by_the_names_of_the_classes():
+    def made(names):
+        rules = {"wald": {"Priors": {"c": 3, "a": 1, "b": 2}}}
+        return planned(exact({"classes": COINS, "names": list(names)}, rules, {"n": 5}))
+
+    assert made("abc").rules["wald"].settings["priors"].tolist() == [1, 2, 3]
+    assert made("abc").manifest().identities != made("bac").manifest().identities
+    with pytest.raises(ValueError, match=r"statistics\.wald: priors is for the classes"):
+        made("abd")
+
+
+@pytest.mark.parametrize(
+    ("classes", "message"),
+    [
+        ({"low": COINS[0], "high": COINS[2]}, "names from laws.names"),
+        ([{"a": 0.8, "b": 0.2}, "uniform"], "no labels in a sweep"),
+        ([pd.Series({"a": 0.8, "b": 0.2}), "uniform"], "no labels for its symbols"),
+        ([{"matrix": pd.DataFrame(COINS[:2], index=[1, 0])}, "uniform"], "no labels for its symbols"),
+    ],
+)
+def test_laws_with_labels_are_refused_as_such(classes, message):
+    with pytest.raises(ValueError, match=message):
+        spec.parse(exact({"classes": classes}, {"wald": {}}, {"n": 5}))
+
+
+def test_columns_and_frames_without_labels_are_lists():
+    given = spec.parse(exact({"classes": pd.DataFrame(COINS)}, {"wald": {}}, {"n": pd.Series([5, 6])}))
+    assert given == spec.parse(exact({"classes": COINS}, {"wald": {}}, {"n": [5, 6]}))

@@ -1,6 +1,7 @@
 """`sample_size` against binomial sums."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import rel_entr
@@ -150,3 +151,8 @@ def test_a_rare_target_on_chains_is_simulated_or_refused(monkeypatch):
     assert plan.n == next(n for n in range(1, 20) if binomial_miss(n, 0.05, 0.9, 8e-4) <= 0.1)
     with pytest.raises(ValueError, match=r"Markov chains.*has to be simulated"):
         jt.sample_size(jt.markov.gutman, *chains, false_alarm=1e-9, miss=0.1, n_train=10**5, universal=False)
+
+
+def test_a_ratio_with_labels_goes_by_class():
+    plan = jt.sample_size(lambda x: x[1], P0, P1, false_alarm=0.05, miss=0.05, ratio=pd.Series({1: 5, 0: 1}))
+    assert plan.n_train == (plan.n, 5 * plan.n)

@@ -16,6 +16,7 @@ from jaxtest.engine import Method, Statistic, prepare
 from jaxtest.engine.exact import Exact
 from jaxtest.engine.monte_carlo import MonteCarlo
 from jaxtest.engine.rare_event import RareEventWarning
+from jaxtest.labels.stacks import names_of, one_each
 from jaxtest.planning.rules import Probe, Rules, SampleSize, log_goal
 from jaxtest.planning.unknown_laws import name_of
 from jaxtest.problem import Problem
@@ -161,7 +162,7 @@ def sample_size(
     if n is not None and (ratio is not None or any(base.n_train)):
         raise ValueError("with n given, sample_size solves for the training size, so leave out n_train and ratio")
     if ratio is not None:
-        ratios = as_numbers("ratio", ratio)
+        ratios = as_numbers("ratio", one_each("ratio", ratio, base.names) if names_of(ratio) else ratio)
         if any(base.n_train):
             raise ValueError("give n_train or ratio, not both")
         if ratios.shape not in ((), (2,)) or not 0 <= ratios.min() <= ratios.max() <= MAX_SAMPLES:

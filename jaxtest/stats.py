@@ -99,7 +99,7 @@ def likelihood_ratio(x: Values, p0: Values, p1: Values) -> Array:
     p0 = real(p0)
     p1 = real(p1)
     change = p1 - p0
-    return _mean_log_ratio(x, p0, p1, change, residual(x, p0) / sample_size(x), change)
+    return _mean_log_ratio(x, p0, p1, change, residual(x, p0) * (1 / sample_size(x)), change)
 
 
 @checked

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, cast
 
 import jax
@@ -102,6 +102,17 @@ def as_law(name: str, values: Any) -> np.ndarray:
         law /= law.sum()
     law.flags.writeable = False
     return labelled(law, alphabet_of(given), rounding)
+
+
+def as_prior(values: Values, names: tuple[Hashable, ...]) -> np.ndarray:
+    """A law over classes. One that has labels is put in the order of the classes' `names`."""
+    law = as_law("prior", values)
+    alphabet = alphabet_of(law)
+    if alphabet is None:
+        return np.asarray(law)
+    if set(alphabet.labels) != set(names):
+        raise ValueError(f"prior is for {alphabet.labels!r:.80}, but the classes are {names!r:.80}")
+    return np.asarray(law)[list(map(alphabet.labels.index, names))]
 
 
 def as_meant(given: Any, *, are_laws: bool) -> tuple[np.ndarray, float]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from jaxtest.checks import Values, as_law, as_numbers, as_probability
+from jaxtest.checks import Values, as_numbers, as_prior, as_probability
 from jaxtest.classes import Classes, Outliers
 from jaxtest.estimates import Estimate, Frequency
 from jaxtest.levels import is_within
@@ -16,11 +16,11 @@ from jaxtest.problem import Problem
 ESTIMATES = ("matrix", "stops", "samples")  # the fields that are stored as several arrays
 
 
-def _weighted_sum(terms: Estimate, weights: np.ndarray, axis: int | tuple[int, ...]) -> Estimate:
-    """A sum of probabilities. Its interval adds up their ends, which allows for any dependence between them."""
+def _weighted_sum(terms: Estimate, weights: np.ndarray) -> Estimate:
+    """A probability that is a sum over the last axis. It adds up the intervals' ends, to allow for any dependence."""
     with np.errstate(divide="ignore"):
-        ends = [logsumexp(logs + np.log(weights), axis) for logs in (terms.log_value, terms.log_low, terms.log_high)]
-    return Estimate.from_logs(*ends)
+        logs = logsumexp(terms.logs + np.log(weights), axis=-1)
+    return Estimate.from_logs(*np.minimum(logs, 0))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,8 +75,7 @@ class Confusion:
         if isinstance(matrix, Frequency):
             hits = (matrix.hits * self._is_wrong).sum(axis=-1)
             return Frequency(hits.clip(max=matrix.trials), matrix.trials, matrix.confidence)
-        error = _weighted_sum(matrix, self._is_wrong.astype(float), -1)
-        return Estimate.from_logs(*np.minimum([error.log_value, error.log_low, error.log_high], 0))
+        return _weighted_sum(matrix, self._is_wrong.astype(float))
 
     @property
     def rejection(self) -> Estimate:
@@ -101,23 +100,19 @@ class Confusion:
         cost = as_numbers("rejection_cost", rejection_cost)
         if cost.ndim or not 0 <= cost <= 1:
             raise ValueError(f"rejection_cost must be one number from 0 to 1, not {rejection_cost!r:.80}")
-        errors = _weighted_sum(self.error, weights, -1)
-        rejections = _weighted_sum(self.rejection, cost * weights * (np.arange(len(weights)) < len(self.names)), -1)
-        ends = ("log_value", "log_low", "log_high")
-        return Estimate.from_logs(*(np.logaddexp(getattr(errors, end), getattr(rejections, end)) for end in ends))
+        has_class = np.arange(len(weights)) < len(self.names)
+        errors = _weighted_sum(self.error, weights)
+        rejections = _weighted_sum(self.rejection, cost * weights * has_class)
+        return Estimate.from_logs(*np.minimum(np.logaddexp(errors.logs, rejections.logs), 0))
 
     def weights(self, prior: Values | None = None) -> np.ndarray:
         """The chance [H] of each hypothesis under a `prior`, which is as for `bayes_error`."""
         classes = len(self.names)
         hypotheses = len(self._is_wrong)
-        law = np.full(classes, 1 / classes) if prior is None else as_law("prior", prior)
-        if labels := getattr(law, "labels", None):
-            if set(labels) != set(self.names):
-                raise ValueError(f"prior is for {labels!r:.80}, but the classes are {self.names!r:.80}")
-            law = law[list(map(labels.index, self.names))]
+        law = np.full(classes, 1 / classes) if prior is None else as_prior(prior, self.names)
         if len(law) not in (classes, hypotheses):
             raise ValueError(f"prior must be over the {classes} classes or {hypotheses} hypotheses, not {len(law)}")
-        return np.pad(np.asarray(law), (0, hypotheses - len(law)))
+        return np.pad(law, (0, hypotheses - len(law)))
 
     def place_of_error(self, level: float) -> int:
         """The place of the lowest threshold at which no hypothesis's `error` can be above `level`, by its interval.

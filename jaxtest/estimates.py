@@ -81,6 +81,11 @@ class Estimate:
         logs = [np.asarray(log_value if log is None else log, np.float64)[()] for log in (log_value, log_low, log_high)]
         return Estimate(*map(np.exp, logs), *logs)
 
+    @property
+    def logs(self) -> np.ndarray:
+        """`log_value`, `log_low` and `log_high` as one array [3, ...], in the order that `from_logs` takes them."""
+        return np.array([self.log_value, self.log_low, self.log_high])
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain arrays for `from_arrays`."""
         return {name: np.asarray(getattr(self, name)) for name in FIELDS}

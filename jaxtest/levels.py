@@ -18,6 +18,9 @@ type Field = Literal["log_value", "log_low", "log_high"]
 
 FIRST_WINDOW = 12  # thresholds looked at on one side of the estimate, since each one's interval takes time
 FIELDS: tuple[Field, ...] = "log_value", "log_low", "log_high"
+# How far off the log of an exact error may be: the logs of its types' chances are differences of far larger ones. Near 1
+# that is a share of the error's complement, and beside it only the last digits of the log are in doubt.
+SUM_ROUNDING, LEAST_ROUNDING = 1e-10, 1e-14
 STRETCH = 2  # a weighted interval so many times as wide is taken to hold along the whole curve at once
 
 
@@ -37,7 +40,8 @@ def _log(level: float) -> float:
 
 def is_within(log_false_alarm: Any, level: float) -> Any:
     """Whether a false alarm is at most `level`. One that equals it on paper meets it."""
-    return log_false_alarm <= _log(level) + 1e-14
+    log_level = _log(level)
+    return log_false_alarm <= log_level + LEAST_ROUNDING + SUM_ROUNDING * min(-log_level, 1)
 
 
 def lowest_threshold(false_alarm: Estimate, level: float, field: Field = "log_value") -> int:

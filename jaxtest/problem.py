@@ -10,6 +10,7 @@ import numpy as np
 from jaxtest.chains import Law, Markov, array_of, longest_sample
 from jaxtest.checks import FLOAT64_ROUNDING, Values, as_count, as_law
 from jaxtest.labels import align, align_squares, alphabet_of, depth, labelled, labelled_like, read, rounding_of
+from jaxtest.labels.stacks import names_of, one_each
 from jaxtest.model import Model
 from jaxtest.sources import Source, source_of
 
@@ -61,10 +62,16 @@ def _stacked(laws: list[Any]) -> np.ndarray | None:
     return labelled(np.array(laws), alphabet_of(laws[0]), max(map(rounding_of, laws)))
 
 
+def _zero_first(name: str, pair: Any) -> Any:
+    """`pair` in the order of the classes, if its entries are labelled 0 and 1, as those of `value_counts` can be."""
+    return one_each(name, pair, (0, 1)) if set(names_of(pair)) == {0, 1} else pair
+
+
 def _as_laws(p0: Values, p1: Values | None, train_laws: Values | None) -> dict[str, Law]:
     """The laws that are given, checked and on one alphabet, by name."""
     given = {"p0": p0} if p1 is None else {"p0": p0, "p1": p1}
     if train_laws is not None:
+        train_laws = _zero_first("train_laws", train_laws)
         pair = train_laws if isinstance(train_laws, list | tuple) else read("train_laws", train_laws)
         if not hasattr(pair, "__getitem__") or not depth(pair) >= 2 or len(pair) != 2:
             raise ValueError(f"train_laws must be a pair of laws, one for each class, not {train_laws!r:.80}")
@@ -109,6 +116,7 @@ class Problem:
                 "a problem needs n, the length of the test sample, as in Problem(p0, p1, n) or Problem(p0, n=n)"
             )
         laws = _as_laws(p0, p1, train_laws)
+        n_train = _zero_first("n_train", n_train)
         sizes = list(n_train) if np.ndim(n_train) else [n_train] * 2
         if len(sizes) != 2:
             raise ValueError(f"n_train must be one size or a pair of them, not {n_train!r:.80}")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxtest import levels
-from jaxtest.checks import Values, as_law, as_numbers
+from jaxtest.checks import Values, as_numbers, as_prior
 from jaxtest.estimates import Estimate, Frequency
 from jaxtest.levels import Reading
 from jaxtest.model import Model
@@ -81,11 +81,11 @@ def _as_levels(level: Values) -> np.ndarray:
     return wanted.astype(float)
 
 
-def _as_prior(prior: Values) -> np.ndarray:
-    """The chances of both hypotheses."""
+def _both_chances(prior: Values) -> np.ndarray:
+    """The chances of both hypotheses, from those or from that of hypothesis 1."""
+    if np.iterable(prior) and len(prior) == 2:
+        return as_prior(prior, (0, 1))
     given = as_numbers("prior", prior)
-    if given.shape == (2,):
-        return np.asarray(as_law("prior", given))
     if given.ndim or not 0 <= given <= 1:
         raise ValueError(f"prior must be the chance of hypothesis 1, or the chances of both, not {prior!r:.80}")
     return np.array([1 - given, given], float)
@@ -288,11 +288,11 @@ class Result:
             >>> print(f"{result.bayes_error(0.5):.2f} {result.bayes_error(0.1):.2f}")
             0.20 0.10
         """
-        return levels.at_prior(*self._both_errors(), self.coarse, _as_prior(prior), self.trials > 0)[1]
+        return levels.at_prior(*self._both_errors(), self.coarse, _both_chances(prior), self.trials > 0)[1]
 
     def at_prior(self, prior: Values = 0.5) -> OperatingPoint:
         """The rule that attains the `bayes_error` for the same `prior`, and its two errors."""
-        return self._point(levels.at_prior(*self._both_errors(), self.coarse, _as_prior(prior), self.trials > 0)[0])
+        return self._point(levels.at_prior(*self._both_errors(), self.coarse, _both_chances(prior), self.trials > 0)[0])
 
     def resolves(self, level: Values) -> Any:
         """Whether the trials can tell a false alarm from each `level`. If not, only `miss.low` is known there."""

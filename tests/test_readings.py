@@ -1,6 +1,7 @@
 """What is read off a curve besides the miss at a level, against binomial sums."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from checkpoints import Saves
 from scipy import optimize, stats
@@ -145,3 +146,32 @@ def test_bad_input():
         run(jt.Exact()).bayes_error(2)
     with pytest.raises(ValueError, match="level must"):
         run(jt.Exact()).at_miss([0.1, np.nan])
+
+
+@pytest.mark.parametrize("n", [51, 101, 301, 1001, 15001])
+def test_an_exact_error_that_equals_the_level_on_paper_meets_it(n):
+    fair = jt.Problem([0.5, 0.5], [0.5, 0.5], n)
+    result = run(jt.Exact(), fair)
+    assert result.at_false_alarm(0.5).threshold == result.at_miss(0.5).threshold == n / 2
+    if level := 2.0**-n:
+        assert result.at_false_alarm(level).threshold == n - 0.5
+    assert result.at_false_alarm(0.5 - 1e-9).threshold == n / 2 + 1
+
+
+def test_pairs_that_are_labelled_by_class_are_read_by_their_labels():
+    classes = pd.Series([1] * 9 + [0])  # value_counts puts the commoner class first
+    result = run(jt.Exact())
+    shares = classes.value_counts(normalize=True)
+    for prior in shares, shares.to_dict(), jt.laws.from_weights(classes.value_counts()):
+        assert result.bayes_error(prior).value == pytest.approx(np.min(0.1 * ALARMS + 0.9 * MISSES))
+    with pytest.raises(ValueError, match="prior is for"):
+        result.bayes_error({"sick": 0.9, "well": 0.1})
+    frame = pd.DataFrame([[0.3, 0.7], [0.9, 0.1]], index=[1, 0])
+    problem = jt.Problem([0.8, 0.2], [0.4, 0.6], 5, classes.value_counts(), train_laws=frame)
+    assert problem.n_train == (1, 9)
+    assert np.array(problem.train_laws).tolist() == [[0.9, 0.1], [0.3, 0.7]]
+
+
+def test_the_interval_of_a_confusions_bayes_error_ends_at_one():
+    result = jt.confusion(PROBLEM, {"wald": jt.rules.wald}, jt.MonteCarlo(100), thresholds=1e9)["wald"]
+    assert result.bayes_error(rejection_cost=1).high == 1

@@ -14,6 +14,7 @@ from jaxtest.engine.sums.brackets import WIDEST, Bracket, bracket
 from jaxtest.engine.sums.distribution import Tails
 from jaxtest.engine.sums.moments import moments
 from jaxtest.engine.sums.tilts import Tilter
+from jaxtest.levels import is_within
 from jaxtest.results import Moments
 
 CENTRE = np.arange(-2, 2.1, 0.5) + 1 / math.e**3  # deviations from each mean. The odd part keeps them off a lattice.
@@ -68,17 +69,17 @@ class Summed:
             if (found := self._bracket(0, threshold, NEEDED)) is None:
                 break
             log_tail = found.upper().logs[0]
-            is_within = bool(log_tail <= math.log(level))
-            sides[is_within] = threshold, log_tail
+            meets = bool(is_within(log_tail, level))
+            sides[meets] = threshold, log_tail
             if len(sides) == 1:
-                threshold += step * (-0.25 if is_within else 0.25)
+                threshold += step * (-0.25 if meets else 0.25)
                 step *= 2
                 continue
             (low, log_low), (high, log_high) = sides[False], sides[True]
             if high - low <= found.unit or log_low - log_high < 2 * WIDEST:
                 break
             # A little past the interpolated place, so that the far end moves too.
-            share = (log_low - math.log(level) + WIDEST / 2 * (-1 if is_within else 1)) / (log_low - log_high)
+            share = (log_low - math.log(level) + WIDEST / 2 * (-1 if meets else 1)) / (log_low - log_high)
             stride = 0.5 if found.unit or log_high == -np.inf else np.clip(share, LEAST_STRIDE, 1 - LEAST_STRIDE)
             threshold = low + (high - low) * stride
         return [threshold for threshold, _ in sides.values()]

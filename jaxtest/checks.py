@@ -90,6 +90,11 @@ def as_probability(name: str, value: Any) -> float:
     return float(number)
 
 
+def as_levels(levels: Any) -> tuple[float, ...]:
+    """A method's `levels`, from one probability or a list of them."""
+    return tuple(as_probability("levels", level) for level in np.atleast_1d(levels))
+
+
 def as_law(name: str, values: Any) -> np.ndarray:
     """One probability vector, as read-only float64 that sums to 1. It carries its labels and rounding, if any."""
     given = read(name, values)

@@ -9,7 +9,7 @@ from scipy.special import logsumexp
 
 from jaxtest.checks import Values, as_numbers, as_prior, as_probability
 from jaxtest.classes import Classes, Outliers
-from jaxtest.estimates import Estimate, Frequency
+from jaxtest.estimates import Estimate, Frequency, quiet_log
 from jaxtest.levels import is_within
 from jaxtest.problem import Problem
 
@@ -18,8 +18,7 @@ ESTIMATES = ("matrix", "stops", "samples")  # the fields that are stored as seve
 
 def _weighted_sum(terms: Estimate, weights: np.ndarray) -> Estimate:
     """A probability that is a sum over the last axis. It adds up the intervals' ends, to allow for any dependence."""
-    with np.errstate(divide="ignore"):
-        logs = logsumexp(terms.logs + np.log(weights), axis=-1)
+    logs = logsumexp(terms.logs + quiet_log(weights), axis=-1)
     return Estimate.from_logs(*np.minimum(logs, 0))
 
 
@@ -139,7 +138,7 @@ class Confusion:
         """Everything but the problem, as arrays that need no pickling."""
         arrays = {name: np.asarray(getattr(self, name)) for name in ("method", "trials", "thresholds", "looks")}
         for name in ESTIMATES:
-            arrays |= {f"{name}.{part}": array for part, array in getattr(self, name).to_arrays().items()}
+            arrays |= getattr(self, name).to_arrays(f"{name}.")
         return arrays
 
     @staticmethod

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 lazy from scipy.special import (  # a third of a second, which many runs never need
@@ -12,12 +12,41 @@ lazy from scipy.special import (  # a third of a second, which many runs never n
     betaincinv,
 )
 
-FIELDS = "value", "low", "high", "log_value", "log_low", "log_high"
+type LogField = Literal["log_value", "log_low", "log_high"]
+
+LOG_FIELDS: tuple[LogField, ...] = "log_value", "log_low", "log_high"
+FIELDS = "value", "low", "high", *LOG_FIELDS
+INVERSE_TOLERANCE = 1e-6  # by which the tail at a Clopper-Pearson bound may be off, relatively
+MOST_SHOWN = 1000  # entries, past which NumPy prints only an array's ends
 
 
-def _log(value: Any) -> Any:
+def quiet_log(value: Any) -> Any:
+    """The log, which is -inf at 0 without a warning."""
     with np.errstate(divide="ignore"):
         return np.log(value)
+
+
+def log_complement(log_chance: Any) -> Any:
+    """log(1 - p) from log p, in whichever form keeps its digits. A p that rounding put over 1 counts as 1."""
+    log_chance = np.minimum(log_chance, 0)
+    with np.errstate(divide="ignore"):
+        return np.where(log_chance > np.log(0.5), np.log(-np.expm1(log_chance)), np.log1p(-np.exp(log_chance)))
+
+
+def complement(logs: np.ndarray) -> np.ndarray:
+    """The logs [value, low, high] of 1 - p, from those of p. The interval's ends change places."""
+    return log_complement(logs[[0, 2, 1]])
+
+
+def scientific(log_number: float, decimals: int) -> str:
+    """A number as text, from its log, also where it would overflow or underflow a float.
+
+    >>> scientific(-1000, 1), scientific(np.log(9.99e20), 1)
+    ('5.1e-435', '1.0e21')
+    """
+    exponent, fraction = divmod(log_number / np.log(10), 1)
+    digits, carry = f"{10**fraction:.{decimals}e}".split("e")
+    return f"{digits}e{exponent + int(carry):.0f}"
 
 
 def _clopper_pearson(hits: np.ndarray, trials: int, tail: float, upper: bool) -> np.ndarray:
@@ -29,7 +58,7 @@ def _clopper_pearson(hits: np.ndarray, trials: int, tail: float, upper: bool) ->
     a, b = (hits + 1, np.maximum(misses, 1)) if upper else (np.maximum(hits, 1), misses + 1)
     chance, inverse = (betaincc, betainccinv) if upper else (betainc, betaincinv)
     bound = inverse(a, b, tail)
-    wrong = np.flatnonzero(~(np.abs(chance(a, b, bound) / tail - 1) < 1e-6))
+    wrong = np.flatnonzero(~(np.abs(chance(a, b, bound) / tail - 1) < INVERSE_TOLERANCE))
     if len(wrong):
         # Positive floats are in the order of their bits, so halving those ends on neighbouring floats.
         low, high = (np.full(len(wrong), end).view(np.int64) for end in (0.0, 1.0))
@@ -61,6 +90,8 @@ class Estimate:
         Estimate(value=0.02, low=0.01, high=0.03)
     """
 
+    _STORED: ClassVar[tuple[str, ...]] = FIELDS
+
     def __init__(self, value: Any, low: Any, high: Any, log_value: Any, log_low: Any, log_high: Any) -> None:
         self.value = value
         self.low = low
@@ -73,7 +104,7 @@ class Estimate:
     def from_values(value: Any, low: Any, high: Any) -> Estimate:
         """From probabilities that float64 can hold."""
         values = [np.asarray(array, np.float64)[()] for array in (value, low, high)]
-        return Estimate(*values, *map(_log, values))
+        return Estimate(*values, *map(quiet_log, values))
 
     @staticmethod
     def from_logs(log_value: Any, log_low: Any = None, log_high: Any = None) -> Estimate:
@@ -86,9 +117,9 @@ class Estimate:
         """`log_value`, `log_low` and `log_high` as one array [3, ...], in the order that `from_logs` takes them."""
         return np.array([self.log_value, self.log_low, self.log_high])
 
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        """Plain arrays for `from_arrays`."""
-        return {name: np.asarray(getattr(self, name)) for name in FIELDS}
+    def to_arrays(self, prefix: str = "") -> dict[str, np.ndarray]:
+        """Plain arrays for `from_arrays`, whose names start with `prefix`."""
+        return {prefix + name: np.asarray(getattr(self, name)) for name in self._STORED}
 
     @staticmethod
     def from_arrays(arrays: Mapping[str, np.ndarray], prefix: str = "") -> Estimate:
@@ -99,8 +130,7 @@ class Estimate:
 
     def complement(self) -> Estimate:
         """The chance that the event does not happen. Near 0 it is only as precise as this one is near 1."""
-        logs = np.minimum([self.log_value, self.log_high, self.log_low], 0)
-        return Estimate.from_logs(*_log(-np.expm1(logs)))
+        return Estimate.from_logs(*complement(self.logs))
 
     def appended(self, value: float) -> Estimate:
         """A vector of estimates with one more, whose `value`, 0 or 1, is certain."""
@@ -122,7 +152,7 @@ class Estimate:
         return format(self.value, spec) if spec else str(self)
 
     def __repr__(self) -> str:
-        if np.size(self.value) > 1000:  # NumPy would show only the ends, and their intervals take time
+        if np.size(self.value) > MOST_SHOWN:  # the intervals would take time, and not be shown
             return f"Estimate(value={self.value!r}, ...)"
         shown = {name: getattr(self, name) for name in ("value", "low", "high")}
         with np.printoptions(precision=6):
@@ -138,12 +168,14 @@ class Frequency(Estimate):
     The interval is worked out when first read: on a long curve it costs more than the simulation.
     """
 
+    _STORED = "hits", "trials", "confidence"
+
     def __init__(self, hits: Any, trials: int, confidence: float) -> None:
         self.hits = hits
         self.trials = trials
         self.confidence = confidence
         self.value = np.divide(hits, trials)
-        self.log_value = _log(self.value)
+        self.log_value = quiet_log(self.value)
 
     def _bound(self, upper: bool) -> Any:
         hits, position = np.unique(self.hits, return_inverse=True)
@@ -151,11 +183,8 @@ class Frequency(Estimate):
 
     low = cached_property(lambda self: self._bound(upper=False))
     high = cached_property(lambda self: self._bound(upper=True))
-    log_low = cached_property(lambda self: _log(self.low))
-    log_high = cached_property(lambda self: _log(self.high))
-
-    def to_arrays(self) -> dict[str, np.ndarray]:
-        return {name: np.asarray(getattr(self, name)) for name in ("hits", "trials", "confidence")}
+    log_low = cached_property(lambda self: quiet_log(self.low))
+    log_high = cached_property(lambda self: quiet_log(self.high))
 
     def appended(self, value: float) -> Frequency:
         return Frequency(np.append(self.hits, int(value) * self.trials), self.trials, self.confidence)

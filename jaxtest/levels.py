@@ -8,18 +8,16 @@ The false alarm at a level of the miss is the same reading of the curve turned r
 error are read off the curves of the intervals' ends in the same way.
 """
 
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtest.estimates import Estimate, Frequency
-
-type Field = Literal["log_value", "log_low", "log_high"]
+from jaxtest.estimates import LOG_FIELDS, Estimate, Frequency, LogField, quiet_log
 
 FIRST_WINDOW = 12  # thresholds looked at on one side of the estimate, since each one's interval takes time
-FIELDS: tuple[Field, ...] = "log_value", "log_low", "log_high"
-# How far off the log of an exact error may be: the logs of its types' chances are differences of far larger ones. Near 1
-# that is a share of the error's complement, and beside it only the last digits of the log are in doubt.
+WINDOW_GROWTH = 4  # from each window of them to the next
+# How far off the log of an exact error may be, since its types' log chances are differences of far larger numbers.
+# For an error near 1 the first is a share of its complement, and the second is for the last digits of the log itself.
 SUM_ROUNDING, LEAST_ROUNDING = 1e-10, 1e-14
 STRETCH = 2  # a weighted interval so many times as wide is taken to hold along the whole curve at once
 
@@ -33,18 +31,13 @@ class Reading(NamedTuple):
     miss: Estimate
 
 
-def _log(level: float) -> float:
-    with np.errstate(divide="ignore"):
-        return np.log(np.float64(level))
-
-
 def is_within(log_false_alarm: Any, level: float) -> Any:
     """Whether a false alarm is at most `level`. One that equals it on paper meets it."""
-    log_level = _log(level)
+    log_level = quiet_log(level)
     return log_false_alarm <= log_level + LEAST_ROUNDING + SUM_ROUNDING * min(-log_level, 1)
 
 
-def lowest_threshold(false_alarm: Estimate, level: float, field: Field = "log_value") -> int:
+def lowest_threshold(false_alarm: Estimate, level: float, field: LogField = "log_value") -> int:
     """The first place on a curve from which this end of the false alarm is within `level`, or its length if none is."""
     length = len(false_alarm.log_value)
     at = int(np.append(is_within(false_alarm.log_value, level), True).argmax())
@@ -54,13 +47,13 @@ def lowest_threshold(false_alarm: Estimate, level: float, field: Field = "log_va
         if within.any():
             return at + int(within.argmax())
         at = min(at + window, length)
-        window = 4 * window
+        window *= WINDOW_GROWTH
     while field == "log_low" and at > 0:
         within = is_within(false_alarm[max(at - window, 0) : at].log_low, level)[::-1]
         if not within.all():
             return at - int(within.argmin())
         at = max(at - window, 0)
-        window = 4 * window
+        window *= WINDOW_GROWTH
     return at
 
 
@@ -73,9 +66,9 @@ def error_at(errors: Estimate, at: int, never: float) -> Estimate:
 
 def lower_share(log_false_alarm: float, log_lower: float, level: float) -> float:
     """How often to use the next lower threshold, whose false alarm is exp(`log_lower`), to meet `level` exactly."""
-    if log_false_alarm >= _log(level):
+    if log_false_alarm >= quiet_log(level):
         return 0.0
-    have, want = np.exp(np.array([log_false_alarm, _log(level)]) - log_lower)
+    have, want = np.exp(np.array([log_false_alarm, quiet_log(level)]) - log_lower)
     return float((want - have) / (1 - have))
 
 
@@ -85,23 +78,28 @@ def log_mixture(log_first: float, log_second: float, share: float) -> float:
         return min(np.logaddexp(np.log1p(-share) + log_first, np.log(share) + log_second), 0)
 
 
-def log_miss_bound(
-    false_alarm: Estimate, miss: Estimate, coarse: np.ndarray, level: float, field: Field, randomized: bool
-) -> float:
-    """The log of one end of the interval for the miss at `level`.
+def _log_error_at_level(
+    false_alarm: Estimate, errors: Estimate, coarse: np.ndarray, level: float, randomized: bool, *, are_powers: bool
+) -> list[float]:
+    """The logs [value, low, high] of the miss at `level`, or of the power if that is what `errors` hold."""
 
-    Where the curve is `coarse`, the best threshold may lie anywhere between two of its points.
-    """
-    at = lowest_threshold(false_alarm, level, field)
-    bound = getattr(error_at(miss, at, 1), field)
-    if at == 0:
-        return bound
-    if coarse[at - 1]:
-        return miss[at - 1].log_low if field == "log_low" else bound
-    if not randomized:
-        return bound
-    share = lower_share(getattr(error_at(false_alarm, at, 0), field), getattr(false_alarm[at - 1], field), level)
-    return log_mixture(bound, getattr(miss[at - 1], field), share)
+    def read(field: LogField, of_false_alarm: LogField) -> float:
+        """One `field` of the errors, at the threshold that one field of the false alarm picks."""
+        at = lowest_threshold(false_alarm, level, of_false_alarm)
+        own = getattr(error_at(errors, at, 0 if are_powers else 1), field)
+        if at == 0:
+            return own
+        before = getattr(errors[at - 1], field)
+        if coarse[at - 1] and field != "log_value":  # the best threshold may lie anywhere between the two points
+            return before if of_false_alarm == "log_low" else own
+        if not randomized:
+            return own
+        alarm, lower = (getattr(error_at(false_alarm, place, 0), of_false_alarm) for place in (at, at - 1))
+        return log_mixture(own, before, lower_share(alarm, lower, level))
+
+    # A lower false alarm allows a lower threshold, at which the miss is lower and the power higher.
+    picking: tuple[LogField, ...] = ("log_value", "log_high", "log_low") if are_powers else LOG_FIELDS
+    return list(map(read, LOG_FIELDS, picking, strict=True))
 
 
 def _mixed(errors: Estimate, at: int, share: float, never: float) -> Estimate:
@@ -110,7 +108,7 @@ def _mixed(errors: Estimate, at: int, share: float, never: float) -> Estimate:
     if not share:
         return first
     second = errors[at - 1]
-    return Estimate.from_logs(*(log_mixture(getattr(first, name), getattr(second, name), share) for name in FIELDS))
+    return Estimate.from_logs(*(log_mixture(*pair, share) for pair in zip(first.logs, second.logs, strict=True)))
 
 
 def _between(error: Estimate, log_low: float, log_high: float) -> Estimate:
@@ -128,7 +126,7 @@ def at_level(false_alarm: Estimate, miss: Estimate, coarse: np.ndarray, level: f
     share = 0.0
     if randomized and at:
         share = lower_share(error_at(false_alarm, at, 0).log_value, false_alarm.log_value[at - 1], level)
-    log_low, log_high = (log_miss_bound(false_alarm, miss, coarse, level, end, randomized) for end in FIELDS[1:])
+    _, log_low, log_high = _log_error_at_level(false_alarm, miss, coarse, level, randomized, are_powers=False)
     missed = _between(_mixed(miss, at, share, 1), log_low, log_high)
     return Reading(at, share, _mixed(false_alarm, at, share, 0), missed)
 
@@ -137,19 +135,18 @@ def power_at_level(
     false_alarm: Estimate, power: Estimate, coarse: np.ndarray, level: float, randomized: bool
 ) -> Estimate:
     """One less the miss of `at_level`, from the power itself so that a tiny one keeps its digits."""
+    log_value, log_low, log_high = _log_error_at_level(false_alarm, power, coarse, level, randomized, are_powers=True)
+    return _between(Estimate.from_logs(log_value), log_low, log_high)
 
-    def log_power(field: Field, of_false_alarm: Field) -> float:
-        at = lowest_threshold(false_alarm, level, of_false_alarm)
-        own = getattr(error_at(power, at, 0), field)
-        if at and coarse[at - 1] and field != "log_value":
-            return power[at - 1].log_high if field == "log_high" else own
-        if not (at and randomized):
-            return own
-        alarm, lower = (getattr(error_at(false_alarm, place, 0), of_false_alarm) for place in (at, at - 1))
-        return log_mixture(own, getattr(power[at - 1], field), lower_share(alarm, lower, level))
 
-    value = Estimate.from_logs(log_power("log_value", "log_value"))
-    return _between(value, log_power("log_low", "log_high"), log_power("log_high", "log_low"))
+def tightened_highs(highs: np.ndarray) -> np.ndarray:
+    """Upper bounds on a falling curve. One that holds at a point holds at all later ones."""
+    return np.minimum.accumulate(highs)
+
+
+def tightened_lows(lows: np.ndarray) -> np.ndarray:
+    """Lower bounds on a falling curve. One that holds at a point holds at all earlier ones."""
+    return np.maximum.accumulate(lows[::-1])[::-1]
 
 
 def _crossing(log_false_alarm: np.ndarray, log_miss: np.ndarray) -> tuple[int, float, float]:
@@ -170,9 +167,9 @@ def at_equal_errors(false_alarm: Estimate, miss: Estimate, coarse: np.ndarray) -
     miss = miss.appended(1)
     at, share, log_value = _crossing(false_alarm.log_value, miss.log_value)
 
-    # An end that holds at one threshold holds at all on one side of it.
-    least = np.maximum.accumulate(false_alarm.log_low[::-1])[::-1], np.maximum.accumulate(miss.log_low)
-    most = np.minimum.accumulate(false_alarm.log_high), np.minimum.accumulate(miss.log_high[::-1])[::-1]
+    # The miss falls when it is read backwards.
+    least = tightened_lows(false_alarm.log_low), tightened_lows(miss.log_low[::-1])[::-1]
+    most = tightened_highs(false_alarm.log_high), tightened_highs(miss.log_high[::-1])[::-1]
     place, _, log_low = _crossing(*least)
     if coarse[place - 1]:
         log_low = max(least[0][place], least[1][place - 1])
@@ -198,8 +195,7 @@ def at_prior(
     false_alarm: Estimate, miss: Estimate, coarse: np.ndarray, prior: np.ndarray, is_sampled: bool
 ) -> tuple[Reading, Estimate]:
     """The rule whose errors, weighed by the hypotheses' `prior`, add up to least; and that sum, the Bayes error."""
-    with np.errstate(divide="ignore"):
-        log_prior = np.log(prior)
+    log_prior = quiet_log(prior)
 
     def log_risks(log_false_alarm: np.ndarray, log_miss: np.ndarray) -> np.ndarray:
         """At each threshold, and for the rule that never decides 1."""

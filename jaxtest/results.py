@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxtest import levels
 from jaxtest.checks import Values, as_numbers, as_prior
-from jaxtest.estimates import Estimate, Frequency
+from jaxtest.estimates import LOG_FIELDS, Estimate, Frequency
 from jaxtest.levels import Reading
 from jaxtest.model import Model
 from jaxtest.problem import Problem
@@ -143,22 +143,26 @@ class Result:
     @functools.cached_property
     def thresholds(self) -> np.ndarray:
         """The rule decides 1 when the statistic is at least the threshold."""
-        return self.curve.thresholds if self.reported is None else self.curve.thresholds[self.reported]
+        return self._where_asked(self.curve.thresholds)
 
     @functools.cached_property
     def false_alarm(self) -> Estimate:
         """P(decide 1 | hypothesis 0) at each threshold."""
-        return self.curve.false_alarm if self.reported is None else self.curve.false_alarm[self.reported]
+        return self._where_asked(self.curve.false_alarm)
 
     @functools.cached_property
     def miss(self) -> Estimate:
         """P(decide 0 | hypothesis 1) at each threshold."""
-        return self.curve.miss if self.reported is None else self.curve.miss[self.reported]
+        return self._where_asked(self.curve.miss)
 
     @functools.cached_property
     def power(self) -> Estimate:
         """P(decide 1 | hypothesis 1) at each threshold, with its digits however small it is."""
-        return self._powers if self.reported is None else self._powers[self.reported]
+        return self._where_asked(self._powers)
+
+    def _where_asked[T: (np.ndarray, Estimate)](self, along_curve: T) -> T:
+        """The entries at the user's thresholds, or all if there are none."""
+        return along_curve if self.reported is None else along_curve[self.reported]
 
     @functools.cached_property
     def _powers(self) -> Estimate:
@@ -166,9 +170,8 @@ class Result:
         if self.powers is not None or isinstance(miss, Frequency):
             return self.powers or miss.complement()
         # A stored result may have only its misses, and they say nothing of a power under their rounding.
-        return Estimate.from_logs(
-            miss.log_value, miss.log_low - MISS_ROUNDING, miss.log_high + MISS_ROUNDING
-        ).complement()
+        widened = Estimate.from_logs(miss.log_value, miss.log_low - MISS_ROUNDING, miss.log_high + MISS_ROUNDING)
+        return widened.complement()
 
     def at_false_alarm(self, level: Values, *, randomized: bool = False) -> OperatingPoint:
         """The lowest threshold on the whole curve whose estimated false alarm is at most `level`.
@@ -288,11 +291,16 @@ class Result:
             >>> print(f"{result.bayes_error(0.5):.2f} {result.bayes_error(0.1):.2f}")
             0.20 0.10
         """
-        return levels.at_prior(*self._both_errors(), self.coarse, _both_chances(prior), self.trials > 0)[1]
+        _, error = self._least_risk(prior)
+        return error
 
     def at_prior(self, prior: Values = 0.5) -> OperatingPoint:
         """The rule that attains the `bayes_error` for the same `prior`, and its two errors."""
-        return self._point(levels.at_prior(*self._both_errors(), self.coarse, _both_chances(prior), self.trials > 0)[0])
+        reading, _ = self._least_risk(prior)
+        return self._point(reading)
+
+    def _least_risk(self, prior: Values) -> tuple[Reading, Estimate]:
+        return levels.at_prior(*self._both_errors(), self.coarse, _both_chances(prior), is_sampled=self.trials > 0)
 
     def resolves(self, level: Values) -> Any:
         """Whether the trials can tell a false alarm from each `level`. If not, only `miss.low` is known there."""
@@ -328,9 +336,9 @@ class Result:
         }
         estimates = {"false_alarm": self.curve.false_alarm, "miss": self.curve.miss, "auc": self.auc}
         for name, estimate in estimates.items():
-            arrays |= {f"{name}.{part}": array for part, array in estimate.to_arrays().items()}
+            arrays |= estimate.to_arrays(f"{name}.")
         if self.powers is not None:
-            arrays |= {f"power.{part}": getattr(self.powers, part) for part in levels.FIELDS}
+            arrays |= {f"power.{part}": getattr(self.powers, part) for part in LOG_FIELDS}
         return arrays if self.reported is None else arrays | {"reported": self.reported}
 
     @staticmethod
@@ -346,7 +354,7 @@ class Result:
         # Version 0.1.0 did not store this. Only an AUC without a bracket shows that its curve has every value.
         coarse = arrays.get("coarse", np.isfinite(curve.thresholds) & (auc.low < auc.high))
         reported = arrays.get("reported")
-        log_powers = [arrays[f"power.{part}"] for part in levels.FIELDS if f"power.{part}" in arrays]
+        log_powers = [arrays[f"power.{part}"] for part in LOG_FIELDS if f"power.{part}" in arrays]
         powers = Estimate.from_logs(*log_powers) if log_powers else None
         return Result(problem, method, trials, curve, reported, auc, (null, alternative), coarse, route, powers)
 

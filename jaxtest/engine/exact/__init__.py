@@ -10,9 +10,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-import numpy as np
-
-from jaxtest.checks import MAX_TRIALS, as_count, as_probability
+from jaxtest.checks import MAX_TRIALS, as_count, as_levels
 from jaxtest.engine import devices
 from jaxtest.engine.distributions import Distributions
 from jaxtest.engine.exact.passes import Enumeration
@@ -21,9 +19,11 @@ from jaxtest.engine.job import Job
 from jaxtest.engine.sums.summed import Summed
 from jaxtest.engine.sums.tilts import tilters_of
 from jaxtest.engine.tracing.bound import Bound
+from jaxtest.estimates import scientific
 from jaxtest.model import Model
 
 COUNTS_PER_TYPE = 64  # a type with more counts than this is charged to the budget as several
+MOST_WRITTEN_OUT = 10**10  # a message gives a larger count as a power of ten
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Exact:
     def __post_init__(self) -> None:
         vars(self).update(
             budget=as_count("budget", self.budget, least=1, limit=MAX_TRIALS),
-            levels=tuple(as_probability("levels", level) for level in np.atleast_1d(self.levels)),
+            levels=as_levels(self.levels),
         )
 
     @property
@@ -117,5 +117,5 @@ class Exact:
 
 
 def _written(log_count: float) -> str:
-    exponent, fraction = divmod(log_count / math.log(10), 1)
-    return f"{math.exp(log_count):,.0f}" if exponent < 10 else f"{10**fraction:.2f}e{exponent:.0f}"
+    """A count as text, from its log."""
+    return f"{math.exp(log_count):,.0f}" if log_count < math.log(MOST_WRITTEN_OUT) else scientific(log_count, 2)

@@ -6,6 +6,7 @@ For each hypothesis's `targets`, the `pilot` fits one of the `proposals`, with t
 `intervals` says how far to trust the weights.
 """
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -13,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jaxtest.checks import MAX_TRIALS, as_count, as_probability
+from jaxtest.checks import MAX_TRIALS, as_count, as_levels, as_probability
 from jaxtest.engine.distributions import Distributions
 from jaxtest.engine.job import Job
 from jaxtest.engine.rare_event.simulation import Simulation, Weighted
@@ -22,6 +23,7 @@ from jaxtest.engine.sums.distribution import Tails
 from jaxtest.engine.sums.sampled import Sampled
 from jaxtest.engine.sums.tilts import tilters_of
 from jaxtest.engine.tracing.bound import Bound
+from jaxtest.estimates import scientific
 from jaxtest.model import Model
 
 FEWEST_TRIALS = 100
@@ -87,7 +89,7 @@ class RareEvent:
             trials=as_count("trials", self.trials, least=FEWEST_TRIALS, limit=MAX_TRIALS),
             seed=as_count("seed", self.seed, least=0, limit=np.inf),
             confidence=as_probability("confidence", self.confidence),
-            levels=tuple(as_probability("levels", level) for level in np.atleast_1d(self.levels)),
+            levels=as_levels(self.levels),
         )
 
     @property
@@ -154,10 +156,9 @@ def _warn_where_wide(job: Job, name: str, distributions: Found, levels: tuple[fl
 
 def warn_of_few_trials(subject: str, log_high: float) -> None:
     """Warns that the intervals of a `subject` are wide, and reach up to exp(`log_high`)."""
-    exponent, fraction = divmod(log_high / np.log(10), 1)
     warnings.warn(
         f"the effective sample size is too small for the {subject}, where it may be anything up to "
-        f"{10**fraction:.1f}e{exponent:.0f} and the interval is wide. Use more trials, fewer thresholds, or Exact",
+        f"{scientific(log_high, 1)} and the interval is wide. Use more trials, fewer thresholds, or Exact",
         RareEventWarning,
-        skip_file_prefixes=(str(Path(__file__).parents[2] / "_")[:-1],),
+        skip_file_prefixes=(f"{Path(__file__).parents[2]}{os.sep}",),  # so that it points at the user's call
     )

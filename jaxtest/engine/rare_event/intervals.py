@@ -19,7 +19,8 @@ from jaxtest.engine.rare_event.audit import STEP, Finding
 from jaxtest.engine.rare_event.pilot import Fit
 from jaxtest.engine.rare_event.shares import BASE_SHARE
 from jaxtest.engine.weighted import Tally
-from jaxtest.results import Estimate
+from jaxtest.estimates import Estimate, log_complement, quiet_log
+from jaxtest.levels import tightened_highs, tightened_lows
 
 KINDS = 4  # of weight, as in `Side`
 LEAST_EFFECTIVE = 100  # a side is trusted from this many effective trials
@@ -51,6 +52,7 @@ class Side(NamedTuple):
     log_doubt: np.ndarray
 
     def _share(self, log_part: np.ndarray) -> np.ndarray:
+        """A part over the side's whole weight, or 1 where it has none."""
         return np.exp(np.subtract(log_part, self.log_sum, out=np.zeros_like(log_part), where=self.log_sum > -np.inf))
 
     def variance(self) -> np.ndarray:
@@ -62,6 +64,7 @@ class Side(NamedTuple):
         return self._share(self.log_fourths / 4) + self._share(self.log_doubt)
 
     def trusted(self) -> np.ndarray:
+        """Whether the weights are even enough, and the doubt small enough, for a normal interval."""
         even = (self.variance() <= 1 / LEAST_EFFECTIVE) & (self._share(self.log_fourths / 4) <= HEAVIEST)
         return even & (self._share(self.log_doubt) <= DOUBTFUL)
 
@@ -132,8 +135,8 @@ def with_undrawn(side: Side, rest: Side, fit: Fit, trials: int) -> Side:
 
 
 def _log_doubt_with(side: Side, undrawn_shares: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        log_undrawn = np.minimum(np.log(undrawn_shares) + side.log_sum, np.log(MOST_UNDRAWN))
+    """The side's doubt, with these shares of its weight added."""
+    log_undrawn = np.minimum(quiet_log(undrawn_shares) + side.log_sum, np.log(MOST_UNDRAWN))
     return np.logaddexp(side.log_doubt, log_undrawn)
 
 
@@ -142,11 +145,6 @@ def _log_ceiling(side: Side, log_total: np.ndarray, alpha: float) -> np.ndarray:
     slack = np.log(2 / alpha) / BASE_SHARE / np.exp(log_total)
     value = np.exp(side.log_sum - log_total)
     return np.minimum(np.log(value + np.sqrt(2 * value * slack) + 2 * slack), 0)
-
-
-def _log_complement(log_probability: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return np.log(-np.expm1(log_probability))
 
 
 def falling_tail(tail: Side, rest: Side, confidence: float) -> Estimate:
@@ -163,13 +161,12 @@ def falling_tail(tail: Side, rest: Side, confidence: float) -> Estimate:
     margin = ndtri(1 - alpha / 2) * np.sqrt(tail.variance() + rest.variance())
     low = logit - margin - rest.missed()
     high = logit + margin + tail.missed()
-    last_high = np.minimum.accumulate(np.where(trusted, high, np.inf)) + np.log(2)
-    next_low = np.maximum.accumulate(np.where(trusted, low, -np.inf)[::-1])[::-1] - np.log(2)
+    last_high = tightened_highs(np.where(trusted, high, np.inf)) + np.log(2)
+    next_low = tightened_lows(np.where(trusted, low, -np.inf)) - np.log(2)
     markov, markov_rest = (side.log_sum - log_total + np.log(alpha / 2) for side in (tail, rest))
-    wide_low = np.max([log_expit(next_low), markov, _log_complement(_log_ceiling(rest, log_total, alpha))], axis=0)
-    wide_high = np.min(
-        [log_expit(last_high), _log_complement(markov_rest), _log_ceiling(tail, log_total, alpha)], axis=0
-    )
+    ceiling, ceiling_rest = (_log_ceiling(side, log_total, alpha) for side in (tail, rest))
+    wide_low = np.max([log_expit(next_low), markov, log_complement(ceiling_rest)], axis=0)
+    wide_high = np.min([log_expit(last_high), log_complement(markov_rest), ceiling], axis=0)
     log_low = np.where(trusted, log_expit(low), wide_low)
     log_high = np.where(trusted, log_expit(high), wide_high)
     return Estimate.from_logs(log_value, np.minimum(log_low, log_value), np.maximum(log_high, log_value))

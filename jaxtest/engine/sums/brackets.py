@@ -9,11 +9,12 @@ import numpy as np
 from scipy.special import entr
 
 from jaxtest.engine.sums import listing
-from jaxtest.engine.sums.distribution import LOG_NOTHING, complement
+from jaxtest.engine.sums.distribution import LOG_NOTHING
 from jaxtest.engine.sums.listing import Half, Ways
 from jaxtest.engine.sums.pairs import halves
 from jaxtest.engine.sums.terms import Terms
 from jaxtest.engine.sums.tilts import FURTHEST, Floors, Tilt, Tilter, given_counted
+from jaxtest.estimates import complement
 
 WIDEST = 1e-3  # bracket, as a share of its tail
 AIM = 0.2  # the share of the widest bracket that a try aims at, going by a rough forecast or by the try before
@@ -42,7 +43,7 @@ class Bracket(NamedTuple):
 
     def is_useful(self) -> bool:
         """Whether both tails are within WIDEST, or one is as good as 0."""
-        other = Bracket(complement(np.minimum(self.logs, 0)), not self.is_upper)
+        other = Bracket(complement(self.logs), not self.is_upper)
         return self.logs[2] < LOG_NOTHING or (self.is_within(WIDEST) and other.is_within(WIDEST))
 
     def upper(self) -> Bracket:

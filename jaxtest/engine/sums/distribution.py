@@ -6,18 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from jaxtest.engine.distributions import Points, never_zero
-from jaxtest.estimates import Estimate
+from jaxtest.estimates import Estimate, complement
+from jaxtest.levels import tightened_highs, tightened_lows
 from jaxtest.results import Moments
 
 AREA_ROUNDING = 1e-12  # of an AUC, which is made of differences between tails that may be near 1
 LOG_NOTHING = np.log(1e-300)  # an interval from 0 to under this says all that there is to say
 WIDE = 2  # the ratio of an interval's ends from which it tells little
-
-
-def complement(logs: np.ndarray) -> np.ndarray:
-    """Of log probabilities [value, low, high]."""
-    with np.errstate(divide="ignore"):
-        return np.log1p(-np.exp(logs[[0, 2, 1]]))
 
 
 @dataclass(frozen=True)
@@ -69,16 +64,12 @@ class Tails:
         null, other = (
             np.exp(np.pad(each.log_at_least, ((0, 0), (0, 1)), constant_values=-np.inf)) for each in (self, alternative)
         )
+        # Of the pairs that lie within one step, the share in the right order: for the value, the low end and the high.
         share_first = np.where(self.points.coarse, [[0.5], [0.0], [1.0]], 0.5)
         # A lower false alarm and a higher power both raise the area. Each band is made to fall, as a tail does.
-        null = np.stack([null[0], _falling(null[2], upper=True), _falling(null[1], upper=False)])
-        other = np.stack([other[0], _falling(other[1], upper=False), _falling(other[2], upper=True)])
+        null = np.stack([null[0], tightened_highs(null[2]), tightened_lows(null[1])])
+        other = np.stack([other[0], tightened_lows(other[1]), tightened_highs(other[2])])
         areas = (-np.diff(null) * (share_first * other[:, :-1] + (1 - share_first) * other[:, 1:])).sum(axis=1)
         rounding = AREA_ROUNDING * np.array([0, -1, 1])
         value, low, high = (areas + rounding).clip(0, 1)
         return Estimate.from_values(value, min(low, value), max(high, value))
-
-
-def _falling(bounds: np.ndarray, *, upper: bool) -> np.ndarray:
-    """Bounds on a falling curve, each tightened by those beside it."""
-    return np.minimum.accumulate(bounds) if upper else np.maximum.accumulate(bounds[::-1])[::-1]

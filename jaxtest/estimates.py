@@ -12,9 +12,9 @@ lazy from scipy.special import (  # a third of a second, which many runs never n
     betaincinv,
 )
 
-type LogField = Literal["log_value", "log_low", "log_high"]
+type Field = Literal["log_value", "log_low", "log_high"]
 
-LOG_FIELDS: tuple[LogField, ...] = "log_value", "log_low", "log_high"
+LOG_FIELDS: tuple[Field, ...] = "log_value", "log_low", "log_high"
 FIELDS = "value", "low", "high", *LOG_FIELDS
 INVERSE_TOLERANCE = 1e-6  # by which the tail at a Clopper-Pearson bound may be off, relatively
 MOST_SHOWN = 1000  # entries, past which NumPy prints only an array's ends

@@ -147,8 +147,12 @@ def log_ratios(p0: Values, alternatives: Values) -> np.ndarray:
             f"only one of p0 and alternatives[{index}] is 0 at symbol {symbol}, so their log ratio is infinite: "
             "give that symbol a small probability"
         )
-    ratios = np.log(np.where(null > 0, laws, 1.0)) - np.log(np.where(null > 0, null, 1.0))
-    return labelled(ratios, alphabet_of(given["p0"]))
+    return labelled(log_ratios_on_support(laws, null), alphabet_of(given["p0"]))
+
+
+def log_ratios_on_support(laws: np.ndarray, base: np.ndarray) -> np.ndarray:
+    """log(`laws` / `base`), and 0 where `base` is 0."""
+    return np.log(np.where(base > 0, laws, 1)) - np.log(np.where(base > 0, base, 1))
 
 
 def as_hypotheses(p0: Values, alternatives: Values) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtest.estimates import LOG_FIELDS, Estimate, Frequency, LogField, quiet_log
+from jaxtest.estimates import LOG_FIELDS, Estimate, Frequency, Field, quiet_log
 
 FIRST_WINDOW = 12  # thresholds looked at on one side of the estimate, since each one's interval takes time
 WINDOW_GROWTH = 4  # from each window of them to the next
@@ -37,7 +37,7 @@ def is_within(log_false_alarm: Any, level: float) -> Any:
     return log_false_alarm <= log_level + LEAST_ROUNDING + SUM_ROUNDING * min(-log_level, 1)
 
 
-def lowest_threshold(false_alarm: Estimate, level: float, field: LogField = "log_value") -> int:
+def lowest_threshold(false_alarm: Estimate, level: float, field: Field = "log_value") -> int:
     """The first place on a curve from which this end of the false alarm is within `level`, or its length if none is."""
     length = len(false_alarm.log_value)
     at = int(np.append(is_within(false_alarm.log_value, level), True).argmax())
@@ -83,7 +83,7 @@ def _log_error_at_level(
 ) -> list[float]:
     """The logs [value, low, high] of the miss at `level`, or of the power if that is what `errors` hold."""
 
-    def read(field: LogField, of_false_alarm: LogField) -> float:
+    def read(field: Field, of_false_alarm: Field) -> float:
         """One `field` of the errors, at the threshold that one field of the false alarm picks."""
         at = lowest_threshold(false_alarm, level, of_false_alarm)
         own = getattr(error_at(errors, at, 0 if are_powers else 1), field)
@@ -98,7 +98,7 @@ def _log_error_at_level(
         return log_mixture(own, before, lower_share(alarm, lower, level))
 
     # A lower false alarm allows a lower threshold, at which the miss is lower and the power higher.
-    picking: tuple[LogField, ...] = ("log_value", "log_high", "log_low") if are_powers else LOG_FIELDS
+    picking: tuple[Field, ...] = ("log_value", "log_high", "log_low") if are_powers else LOG_FIELDS
     return list(map(read, LOG_FIELDS, picking, strict=True))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtest import levels
 from jaxtest.checks import Values, as_numbers, as_prior
 from jaxtest.estimates import LOG_FIELDS, Estimate, Frequency
+from jaxtest.labels import read
 from jaxtest.levels import Reading
 from jaxtest.model import Model
 from jaxtest.problem import Problem
@@ -83,9 +84,9 @@ def _as_levels(level: Values) -> np.ndarray:
 
 def _both_chances(prior: Values) -> np.ndarray:
     """The chances of both hypotheses, from those or from that of hypothesis 1."""
-    if np.iterable(prior) and len(prior) == 2:
+    given = as_numbers("prior", read("prior", prior))
+    if given.shape == (2,):
         return as_prior(prior, (0, 1))
-    given = as_numbers("prior", prior)
     if given.ndim or not 0 <= given <= 1:
         raise ValueError(f"prior must be the chance of hypothesis 1, or the chances of both, not {prior!r:.80}")
     return np.array([1 - given, given], float)

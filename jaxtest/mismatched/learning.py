@@ -11,7 +11,7 @@ lazy import optax
 
 from jaxtest.checks import as_count
 from jaxtest.divergences import kl
-from jaxtest.features import MAX_FEATURES, as_hypotheses, check_size
+from jaxtest.features import MAX_FEATURES, as_hypotheses, check_size, log_ratios_on_support
 from jaxtest.labels import align, alphabet_of, labelled
 from jaxtest.mismatched.fit import fit_mismatched
 from jaxtest.mismatched.newton import OptimizerState
@@ -97,7 +97,7 @@ def learn_features(p0: Any, alternatives: Any, d: int, *, steps: int = 400, seed
 def _starts(p0: np.ndarray, laws: np.ndarray, d: int, rng: np.random.Generator) -> list[np.ndarray]:
     """Bases within the span of the log ratios, all of which a basis would need in order to lose nothing."""
     positive = np.where(laws > 0, laws, np.exp(LOG_RATIO_OF_ZERO) * p0)
-    ratios = np.log(np.where(p0 > 0, positive, 1)) - np.log(np.where(p0 > 0, p0, 1))
+    ratios = log_ratios_on_support(positive, p0)
     weights = (p0 + laws.mean(axis=0)) / 2
     ratios = _standardise(ratios, weights)
     components = np.linalg.svd(ratios * np.sqrt(weights), full_matrices=False)[0].T[:d]

@@ -16,6 +16,7 @@ from jaxtest.engine.exact.units import Stretches, Units
 from jaxtest.engine.exact.walks import Positions, Types, Walk, chances, step
 from jaxtest.engine.job import Job
 from jaxtest.engine.tracing.bound import Bound
+from jaxtest.engine.weighted import log_sums_onwards
 from jaxtest.fusion import product
 from jaxtest.model import Model
 from jaxtest.numerics import log
@@ -96,6 +97,6 @@ def run(job: Job, rule: Bound) -> Answers:
 
     empty = np.full((len(model.hypotheses), *rule.program.result_shape, len(thresholds_of(job)) + 1), -math.inf)
     log_sums = job.fold("types", units.number, work, np.logaddexp, empty, (0, 1))
-    decided = np.logaddexp.accumulate(log_sums[..., :0:-1], axis=-1)[..., ::-1]
+    decided = log_sums_onwards(log_sums[..., 1:])
     rejected = np.logaddexp.accumulate(np.logaddexp.reduce(log_sums[..., :-1], axis=1, keepdims=True), axis=-1)
     return Answers.summed(model, np.moveaxis(np.concatenate([decided, rejected], axis=1), -1, 0))

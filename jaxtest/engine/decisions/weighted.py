@@ -6,7 +6,6 @@ for the tail of a statistic that is high where the rule gives that answer. A row
 
 from collections.abc import Iterator
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,18 +15,17 @@ from jaxtest.engine.decisions import simulated
 from jaxtest.engine.decisions.answers import Answers, lengths_of, thresholds_of
 from jaxtest.engine.decisions.judge import Settler
 from jaxtest.engine.job import Job, Span
-from jaxtest.engine.rare_event import RareEvent, density, pilot, warn_of_few_trials
+from jaxtest.engine.rare_event import RareEvent, pilot, warn_of_few_trials
 from jaxtest.engine.rare_event.intervals import KINDS, Side, falling_tail, kinds_of, with_undrawn
 from jaxtest.engine.rare_event.search import Tail
 from jaxtest.engine.rare_event.targets import Mistake
+from jaxtest.engine.rare_event.weighing import BLOCKS, weighed_blocks
 from jaxtest.engine.tracing.bound import Bound
-from jaxtest.estimates import Estimate
+from jaxtest.estimates import Estimate, complement, quiet_log
 from jaxtest.model import Model
 from jaxtest.sampling.bits import Seed
 
 ENOUGH_HITS = 1000  # an answer with this many is known to about 6%, and needs no proposal
-BLOCKS = 16  # in one unit of work
-FIELDS = ("log_value", "log_low", "log_high")
 LARGEST = np.finfo(float).max
 
 
@@ -54,6 +52,7 @@ def _deciding(values: Array, which: Array, lowest: Array, slack: Array) -> Array
 
 
 def _rejecting(values: Array) -> Array:
+    """High where every score is low."""
     return -values.max()
 
 
@@ -70,12 +69,12 @@ class _Aim:
         self.slots = job.model.slots(settler.quick.rule.samples)
 
     def _tail(self) -> Tail:
+        """A statistic, with a goal for each place that it reaches where the rule gives the answer."""
         judge = self.settler.quick
         thresholds = np.asarray(judge.thresholds)[self.places].clip(-LARGEST, LARGEST)
         margins = judge.margins.at(0)
-        slack = np.maximum(
-            margins.tie, margins.tie_share * np.where(np.abs(thresholds) < LARGEST, np.abs(thresholds), 1)
-        )
+        sizes = np.where(np.abs(thresholds) < LARGEST, np.abs(thresholds), 1)
+        slack = np.maximum(margins.tie, margins.tie_share * sizes)
         if self.rejects:
             statistic = judge.rule.followed_by(_rejecting)
             goals = np.nextafter(slack - thresholds, np.inf)
@@ -88,26 +87,17 @@ class _Aim:
         sources = self.job.model.multinomials(self.slots) or []
         return Tail(Mistake(statistic, sources, self.hypothesis, self.answer), 1, goals)
 
+    def _no_weight(self) -> np.ndarray:
+        return np.full((2, KINDS, len(self.places)), -np.inf)
+
     def _sums(self, fit: pilot.Fit, seed: Seed, trials: int, total: int) -> np.ndarray:
         """The logs [2, KINDS, places] of some trials' weights: of those that give the answer, and of the rest."""
-        target = fit.tail.target
-        mixture = fit.proposal.mixture()
-        sums = np.full((2, KINDS, len(self.places)), -np.inf)
-        for draws in fit.proposal.blocks(seed, trials, target.lanes):
-            found = density.log_densities(mixture, (draws.cells, draws.components), target.tile(target.lanes))
-            cells, kept, *log_densities = jax.device_get((draws.cells, draws.kept, *found))
-            if not kept.any():
-                continue
-            cells = cells[..., kept]
+        sums = self._no_weight()
+        for cells, log_weights, log_without, log_tails in weighed_blocks(fit, seed, trials, total):
             verdict = self.settler.verdict(dict(zip(self.slots, cells, strict=True)))
             is_reached = self.places[:, None] < verdict.reached
             shares = 1.0 - is_reached if self.rejects else is_reached * verdict.shares[self.answer]
-            heights = np.minimum(fit.tail.heights(cells, np.zeros(kept.sum())), fit.heights[0])
-            log_tails = fit.survey.log_tails_at(heights) + np.log(total)
-            log_weights, log_without = (-each[kept] for each in log_densities)
-            with np.errstate(divide="ignore"):
-                sides = np.log([shares, 1 - shares])
-            kinds = kinds_of(log_weights + sides, log_without, log_tails)
+            kinds = kinds_of(log_weights + quiet_log([shares, 1 - shares]), log_without, log_tails)
             sums = np.logaddexp(sums, np.stack([logsumexp(each, axis=-1) for each in kinds], axis=1))
         return sums
 
@@ -121,8 +111,8 @@ class _Aim:
         def work(index: int) -> np.ndarray:
             return self._sums(fit, (*seed, index), min(unit, method.trials - starts[index]), method.trials)
 
-        empty = np.full((2, KINDS, len(self.places)), -np.inf)
-        own, rest = (Side(*sums) for sums in self.job.fold(stage, len(starts), work, np.logaddexp, empty, span))
+        sums = self.job.fold(stage, len(starts), work, np.logaddexp, self._no_weight(), span)
+        own, rest = (Side(*each) for each in sums)
         own = with_undrawn(own, rest, fit, method.trials)
         return falling_tail(own, rest, method.confidence), ~own.trusted()
 
@@ -137,36 +127,32 @@ def _aims(job: Job, settler: Settler, is_rare: np.ndarray) -> Iterator[_Aim]:
 
 
 def _completed(logs: np.ndarray, is_likeliest: np.ndarray) -> np.ndarray:
-    """`logs` [FIELDS, T, H, M + 1], in which each row's likeliest answer has what the others leave."""
-    value, low, high = logsumexp(np.where(is_likeliest, -np.inf, logs), axis=-1, keepdims=True)
-    with np.errstate(divide="ignore"):
-        left = np.log1p(-np.exp(np.minimum([value, high, low], 0)))
-    return np.where(is_likeliest, left, logs)
+    """`logs` [3, T, H, M + 1], in which each row's likeliest answer has what the others leave."""
+    others = logsumexp(np.where(is_likeliest, -np.inf, logs), axis=-1, keepdims=True)
+    return np.where(is_likeliest, complement(others), logs)
 
 
 def run(job: Job, rule: Bound, method: RareEvent) -> Answers:
     """The answers of the job's one rule."""
     plain = simulated.Run(job, rule, (method.seed, "run"), method.trials).answers("plain", (0, 0), method.confidence)
     value = plain.matrix.value
-    logs = np.array([getattr(plain.matrix, field) for field in FIELDS])
+    logs = plain.matrix.logs
     is_likeliest = np.arange(value.shape[-1]) == value.argmax(axis=-1, keepdims=True)
     is_rare = (value < ENOUGH_HITS / method.trials) & ~is_likeliest
     never_rejects = thresholds_of(job) == -np.inf
     is_rare[never_rejects, :, -1] = False
     logs[:, never_rejects, :, -1] = -np.inf
-    aims = list(_aims(job, Settler(job, rule), is_rare))
+    aims = list(_aims(job, Settler(job, rule), is_rare)) if is_rare.any() else []
     ends = np.linspace(0, 1, len(aims) + 1).tolist()
     wide = []
     for index, aim in enumerate(aims):
         estimate, is_wide = aim.estimate(method, f"aim{index}", (ends[index], ends[index + 1]))
-        logs[:, aim.places, aim.hypothesis, aim.answer] = [getattr(estimate, field) for field in FIELDS]
+        logs[:, aim.places, aim.hypothesis, aim.answer] = estimate.logs
         wide += estimate.log_high[is_wide].tolist()
     if wide:
         warn_of_few_trials(f"matrix of rule {rule.name!r} at {len(wide)} of its {value.size} entries", max(wide))
     logs = _completed(logs, is_likeliest)
-    rejection = logs[..., -1:]
-    with np.errstate(divide="ignore"):
-        not_rejecting = np.log1p(-np.exp(rejection[[0, 2, 1]]))
+    not_rejecting = complement(logs[..., -1:])
     deciding = np.where(is_likeliest[..., -1:], logsumexp(logs[..., :-1], axis=-1, keepdims=True), not_rejecting)
     samples = np.full(value.shape[:-1], float(lengths_of(job.model)[-1]))
     matrix, stops = (Estimate.from_logs(*np.minimum(each, 0)) for each in (logs, deciding))

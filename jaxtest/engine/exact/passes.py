@@ -32,6 +32,8 @@ MOST_OPENED = 2**21  # and as many from the bins that hold the levels
 NARROWER_BINS = 2**12  # that more than those are shared among
 STEPS = 128  # types that a lane walks through in one unit of work, if their values are kept
 BINNED_STEPS = 256  # and if only bins are, which cost as much to merge however few the types
+ENOUGH_UNITS, MOST_LENGTHENING = 16, 4  # a job with more units than the first makes them up to this many times longer
+UNITS_MULTIPLE = 4  # of their number, so that threads end together
 # The host finds where each lane starts, so on an accelerator each takes this many steps, or else there are fewer.
 ACCELERATOR_STEPS = 2048
 MOST_LISTED = 2**22  # types whose values the host holds at once
@@ -44,7 +46,7 @@ LARGEST = np.finfo(float).max
 
 
 @dataclass(frozen=True)
-class Summed:
+class Enumerated:
     """A distribution from summing over types: the log probability under each of its `points`, and from each up."""
 
     method: ClassVar[str] = "exact"
@@ -65,7 +67,7 @@ class Summed:
     def p_values(self, thresholds: np.ndarray) -> Estimate:
         return self.at_least(thresholds)
 
-    def auc(self, alternative: Summed) -> Estimate:
+    def auc(self, alternative: Enumerated) -> Estimate:
         """A bracket, whose ends meet if every bin holds one value."""
         low, high = self.bins.auc()
         return Estimate.from_values((low + high) / 2, low, high)
@@ -116,7 +118,7 @@ class Enumeration:
         self.bound = jax.device_put(bound)
         self.listed_units = Units(self.count, bound.lanes, STEPS)
 
-    def distributions(self) -> list[Summed]:
+    def distributions(self) -> list[Enumerated]:
         """Does the work."""
         bins, summary = self.every_value() if self.count <= MAX_DISTINCT else self.binned()
         points, first_bins = bins.points()
@@ -124,7 +126,7 @@ class Enumeration:
         log_below = below[:, first_bins] - below[:, -1:]
         log_at_least = above[:, first_bins] - above[:, :1]
         found = zip(self.job.model.hypotheses, log_below, log_at_least, moments(bins.tally, summary), strict=False)
-        return [Summed(points, lower, upper, each, bins) for _, lower, upper, each in found]
+        return [Enumerated(points, lower, upper, each, bins) for _, lower, upper, each in found]
 
     def binned_units(self) -> Units:
         """The units of a pass whose values go into bins."""
@@ -132,9 +134,9 @@ class Enumeration:
         if not tuning.on_cpu:
             lanes = tuning.lanes(self.plain.width, self.count / ACCELERATOR_STEPS)
             return Units(self.count, lanes, ACCELERATOR_STEPS).evened(1)
-        # Longer units in a large job, and a multiple of four of them so that threads end together.
         units = self.listed_units._replace(steps=BINNED_STEPS)
-        return units._replace(steps=BINNED_STEPS * min(max(units.number // 16, 1), 4)).evened(4)
+        lengthening = min(max(units.number // ENOUGH_UNITS, 1), MOST_LENGTHENING)
+        return units._replace(steps=BINNED_STEPS * lengthening).evened(UNITS_MULTIPLE)
 
     def values_in(self, stretches: Stretches, ties: Ties | None = None, edges: np.ndarray | None = None) -> Listing:
         """The distinct values of some types, settled by any `ties`. With `edges`, only those between a pair of them."""
@@ -211,8 +213,7 @@ class Enumeration:
         """The values of some types, in bins."""
         starts, left = stretches
         tally, summary = jax.device_get(_walk_into_bins(self.bound, walks, types.positions(starts - 1), left, binning))
-        has_nan = tally.log_mass[:, -1].max() > -np.inf
-        if not has_nan and not ties.any_in_doubt(np.sort(tally.high[:-1])):
+        if not tally.needs_the_counts(ties):
             return tally, summary
         if left.sum() > MOST_LISTED:
             return merge(*(self.bins_in(binning, ties, types, walks, half) for half in stretches.halves()))
@@ -266,7 +267,7 @@ class Enumeration:
 
         tally = self.job.fold(f"{stage}-bins", units, binned, Tally.add, Tally.empty(2, len(cuts) + 1), self.span)
         tally = tally.occupied()
-        return tally, tally.low < ties.tolerance.under(tally.high)
+        return tally, tally.mixed(ties)
 
     def pilot(self) -> list[tuple[np.ndarray, Inputs]]:
         """Values of draws under each hypothesis, and of types taken uniformly. They only shape the bins."""

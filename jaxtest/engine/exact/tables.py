@@ -15,7 +15,7 @@ from jaxtest.engine.job import in_order
 from jaxtest.engine.scoring import in_blocks, refuse_nan, scores
 from jaxtest.engine.ties import Ties, among
 from jaxtest.engine.tracing.bound import Bound
-from jaxtest.engine.weighted import log_sums
+from jaxtest.engine.weighted import log_sums, log_sums_onwards
 from jaxtest.estimates import Estimate
 from jaxtest.sources import Hypergeometric
 
@@ -45,19 +45,21 @@ class Tables:
         self._sizes = np.array([source.total, pooled.sum() - source.total])
         self.means = np.outer(self._sizes / self._sizes.sum(), pooled)
         self._order = np.argsort(-pooled, kind="stable")[: np.count_nonzero(pooled)]
-        self._caps, self._size = pooled[self._order], int(self._sizes.min())
+        self._caps = pooled[self._order]
+        self._size = int(self._sizes.min())
         most = np.minimum(self._caps.sum() - np.cumsum(self._caps), self._size)  # that the later symbols can take
 
         def charge(least: float) -> None:
             budget("this p-value, if not more", math.log(max(least, 1)), 2 * len(pooled))
 
-        charge(float(most[1]) ** 2 / 2)
+        charge(float(most[1]) ** 2 / 2)  # a first count from below, before an array of that length is made
         taken = np.arange(most[1] + 1)
         ways = np.maximum(np.minimum(self._caps[1], self._size - taken) - self._fewest(taken) + 1, 0)
         self._below = []
         for cap, reach in zip(self._caps[2:], most[2:], strict=True):
             charge(ways.sum(dtype=float))
-            self._below.append(below := np.append(0, np.cumsum(ways)))
+            below = np.append(0, np.cumsum(ways))
+            self._below.append(below)
             ways = below[np.minimum(taken[: reach + 1] + cap + 1, len(ways))] - below[: reach + 1]
         self.count = int(ways[0])
         charge(self.count)
@@ -77,7 +79,8 @@ class Tables:
             taken = now
             ranks = place - below[now]
         second = self._fewest(taken) + ranks
-        row[self._order[1]], row[self._order[0]] = second, self._size - taken - second
+        row[self._order[1]] = second
+        row[self._order[0]] = self._size - taken - second
         rows = [row, self._pooled[:, None] - row]
         return np.stack(rows if self._size == self._sizes[0] else rows[::-1], dtype=np.int32)
 
@@ -138,7 +141,7 @@ def tail_sums(
     ends = slot_keys.searchsorted(stride * np.arange(len(asked) + 1))
     answers = []
     for own, (first, stop) in zip(keys, itertools.pairwise(ends), strict=True):
-        log_tails = np.logaddexp.accumulate(log_masses[first:stop][::-1])[::-1]
+        log_tails = log_sums_onwards(log_masses[first:stop])
         answers.append(Estimate.from_logs(log_tails[slot_keys[first:stop].searchsorted(own)] - log_tails[0]))
     return answers
 

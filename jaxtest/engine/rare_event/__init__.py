@@ -2,7 +2,7 @@
 
 For each hypothesis's `targets`, the `pilot` fits one of the `proposals`, with tilts that `search` finds and that an
 `audit` of further `candidates` adds to, and tunes their `shares`. A proposal's kernels are in `drawing`, `density` and
-`ladders`, with what they share in `kernels`. `simulation` does the run, whose units `weighing` keeps on the device, and
+`ladders`, with what they share in `kernels`. `simulation` does the run, whose draws `weighing` scores and weighs, and
 `intervals` says how far to trust the weights.
 """
 

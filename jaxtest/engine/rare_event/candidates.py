@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from jaxtest.engine.rare_event.search import Tail, lawful
+from jaxtest.engine.rare_event.search import Tail, lawful, tilted
 from jaxtest.engine.rare_event.targets import Shuffle, Target, slopes
 
 BISECTIONS = 6 * 0.5 ** np.arange(13)  # steps in the log of a distance, which find it to 0.2% within exp(±12)
@@ -71,8 +71,7 @@ class _Table:
 
     def expected(self, tilts: np.ndarray) -> np.ndarray:
         """The mean tables under slopes [tilts, rows, symbols]."""
-        exponents = np.where(self.base > 0, tilts, -np.inf)
-        weights = self.base * np.exp(exponents - exponents.max(axis=-1, keepdims=True))
+        weights = tilted(self.base, tilts)
         return weights / weights.sum(axis=-1, keepdims=True) * self.totals[:, None]
 
     def slopes(self, laws: np.ndarray) -> np.ndarray:
@@ -97,7 +96,8 @@ class _ShuffledTable(_Table):
     """The table of a permutation test: one row, for `x`, which fixes the other sample. Slopes are log odds."""
 
     NEWTON_STEPS = 10
-    LONGEST_STEP = 3.0
+    LONGEST_STEP = 3.0  # in log odds
+    LEAST_VARIANCE = 1e-9  # so that a step is finite where every count is certain
 
     def __init__(self, target: Shuffle) -> None:
         self.target = target
@@ -112,7 +112,7 @@ class _ShuffledTable(_Table):
             chances = expit(log_odds)
             short = self.totals - (self.pooled * chances).sum(axis=-1, keepdims=True)
             variance = (self.pooled * chances * (1 - chances)).sum(axis=-1, keepdims=True)
-            log_odds += np.clip(short / (variance + 1e-9), -self.LONGEST_STEP, self.LONGEST_STEP)
+            log_odds += np.clip(short / (variance + self.LEAST_VARIANCE), -self.LONGEST_STEP, self.LONGEST_STEP)
         return self.pooled * expit(log_odds)
 
     def slopes(self, laws: np.ndarray) -> np.ndarray:

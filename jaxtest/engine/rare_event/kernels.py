@@ -1,5 +1,6 @@
-"""What RareEvent's kernels share: working through a block in tiles, and searching a sorted array."""
+"""What RareEvent's kernels share: log Γ, working through a block in tiles, and searching a sorted array."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,15 @@ import numpy as np
 from jax import Array, lax
 
 from jaxtest.fusion import lookup
+from jaxtest.numerics import log, stirling_series
+
+
+def log_gamma(z: Array) -> Array:
+    """log Γ(z) for z > 0, by Stirling's series at z + 8. XLA's own does not vectorise."""
+    shifted = z + 8
+    rising = math.prod([z + j for j in range(1, 8)], start=z)
+    stirling = stirling_series(1 / shifted) + math.log(2 * math.pi) / 2
+    return (shifted - 0.5) * log(shifted) - shifted + stirling - log(rising)
 
 
 def by_tiles(work: Callable[[Any], Any], block: Any, tile: int) -> Any:

@@ -15,7 +15,8 @@ from scipy.special import gammaln
 
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.rare_event.drawing import TINY, Reshuffles
-from jaxtest.engine.rare_event.targets import Target, log_gamma, slopes
+from jaxtest.engine.rare_event.kernels import log_gamma
+from jaxtest.engine.rare_event.targets import Target, slopes
 from jaxtest.fusion import unfused
 
 TABLE_WIDTH = 16  # components in a row of a table. XLA does not vectorise the lookup of a shorter row.

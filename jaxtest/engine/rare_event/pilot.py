@@ -13,25 +13,30 @@ from scipy.special import rel_entr
 
 from jaxtest.engine.rare_event.audit import Auditor, Finding, Survey, found_again
 from jaxtest.engine.rare_event.proposals import NOISE, Proposal
-from jaxtest.engine.rare_event.search import Tail, depths_of, lawful, search
-from jaxtest.engine.rare_event.shares import Moments, with_floors
+from jaxtest.engine.rare_event.search import TRACE, Tail, depths_of, lawful, search, tilted
+from jaxtest.engine.rare_event.shares import SecondMoments, with_floors
 from jaxtest.engine.rare_event.targets import Target, slopes
 from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
 
 CURVE_DEPTH = 22.0  # a whole curve is followed at least to here, a tail of about 1e-106
 DEEPEST = 68.0  # and towards the other hypothesis as far as here, about 1e-1000
+OVERREACH = 1.1  # with goals, it is followed to this many times their depth
 MAX_SEARCHED = 1024  # with more cells than this a search would fit noise, so there is none, and no audit
 MAX_AXES = 6  # a sphere of more is past covering
 RUNGS = 8  # Dirichlet-multinomials of growing variance, which make the ladder
 RAYS = 24  # tilts on the lines towards the other class
 LEAST_COUNT = 1e-3  # that a tilt expects in any column
+BISECTIONS = 8 * 0.5 ** np.arange(12)  # steps in the log of a distance, which find it to 0.4% within exp(±16)
 BETWEEN_PER_CELL, MOST_BETWEEN = 16, 256  # tilts in random directions
 DEPTH_JITTER = 0.3  # and the deviation of their depths from the searches' own
 TUNINGS = 2  # before the audit
-TUNING_SHARE, FEWEST_TUNING, MOST_TUNING, MOST_TUNING_CELLS = 16, 2**12, 2**15, 2**23  # one draw for this many trials
+TUNING_SHARE = 16  # a tuning makes one draw for this many trials of the run
+FEWEST_TUNING, MOST_TUNING = 2**12, 2**15  # within these limits
+MOST_TUNING_CELLS, FEWEST_WIDE_TUNING = 2**23, 16  # and on a long alphabet fewer, to hold this many cells
+UPPER_HALF = np.linspace(0.5, 0.99, 16)  # quantiles of the draws, which are tuned for where no search gave heights
 GOAL_VOTES = 5  # the goals together count this many times as much as the rest of the curve
-RETUNING = 2**13  # draws at most for a tuning after it, which starts from good shares
+RETUNING = 2**13  # draws at most for a tuning during the audit, which starts from good shares
 ROUNDS = 6  # of adding tilts, at most
 SELDOM = 0.004  # a point is seldom drawn if one draw of it would be this share of the run's estimate
 LONG_RUN = 2**18  # trials that repay tables, and the compiling of kernels that use them
@@ -41,14 +46,13 @@ TOLERATED = 0.005  # the share of a tail at such points that is not worth anothe
 def _along(target: Target, directions: np.ndarray, depths: np.ndarray) -> np.ndarray:
     """Laws ∝ base × exp(s × direction) at these depths, or as deep as each direction goes."""
 
-    def tilted(log_distances: np.ndarray) -> np.ndarray:
-        exponents = np.where(target.laws > 0, np.exp(log_distances)[:, None, None] * directions, -np.inf)
-        return lawful(target, target.laws * np.exp(exponents - exponents.max(axis=-1, keepdims=True)), LEAST_COUNT)
+    def laws_at(log_distances: np.ndarray) -> np.ndarray:
+        return lawful(target, tilted(target.laws, np.exp(log_distances)[:, None, None] * directions), LEAST_COUNT)
 
     log_distances = np.zeros(len(depths))
-    for step in 8 * 0.5 ** np.arange(12):  # bisection, from e^-16 to e^16 and to within 0.4%
-        log_distances += np.where(depths_of(target, tilted(log_distances)) < depths, step, -step)
-    return tilted(log_distances)
+    for step in BISECTIONS:
+        log_distances += np.where(depths_of(target, laws_at(log_distances)) < depths, step, -step)
+    return laws_at(log_distances)
 
 
 def _rays(target: Target, reach: float) -> np.ndarray:
@@ -56,8 +60,9 @@ def _rays(target: Target, reach: float) -> np.ndarray:
 
     The likelihood ratio errs exactly along the first ray, and Gutman's rule misses along the second.
     """
-    opposed = target.opposed * (target.laws > 0) + 1e-9 * target.laws  # a trace, for laws that share no symbol
+    opposed = target.opposed * (target.laws > 0) + TRACE * target.laws  # for laws that share no symbol
     direction = slopes(lawful(target, opposed, LEAST_COUNT), target.laws)
+    # How fast each group moves on each line. On the second, a longer sample moves less.
     paces = np.stack([np.arange(len(target.sizes)) == 0, target.sizes.min() / target.sizes])[..., None]
     return _along(target, np.tile(paces * direction, (RAYS // 2, 1, 1)), np.linspace(0, reach, RAYS + 1)[1:])
 
@@ -124,32 +129,31 @@ class Fit(NamedTuple):
         return self.heights[np.searchsorted(log_tails, np.log(levels) + log_tails[-1])]
 
 
-def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, levels: np.ndarray, *, trim: bool) -> Fit:
-    """Move the shares towards the least sum of log variances, over the goals and, with fewer votes, `levels`.
+def _tune(proposal: Proposal, tail: Tail, seed: Seed, trials: int, marks: np.ndarray, *, trim: bool) -> Fit:
+    """Move the shares towards the least sum of log variances, over the goals and, with fewer votes, the `marks`.
 
-    With `trim`, the tilts that no tail needs are then dropped.
+    Those are heights along the rest of the curve. With `trim`, the tilts that no tail needs are then dropped.
     """
     cells, log_excess, components = proposal.sample(seed, trials)
     heights = tail.heights(cells, log_excess)
     log_mixture = proposal.log_density(cells)
     log_weights = log_excess - log_mixture
-    if not len(levels):  # no search gave any, so take the upper half of the draws
-        levels = np.quantile(heights, np.linspace(0.5, 0.99, 16), method="lower")
+    if not len(marks):
+        marks = np.quantile(heights, UPPER_HALF, method="lower")
     goal_votes = np.ones(len(tail.goals)) * GOAL_VOTES / max(len(tail.goals), 1)
-    votes = np.append(goal_votes, np.ones(len(levels)) / len(levels))
-    levels = np.append(tail.goals, levels)
-    votes = votes[np.argsort(levels, kind="stable")]
-    ranks = np.searchsorted(np.sort(levels), heights, side="right")
-    moments = Moments(proposal, proposal.parts(cells, log_mixture), log_weights, ranks, votes)
+    votes = np.append(goal_votes, np.ones(len(marks)) / len(marks))
+    marks = np.append(tail.goals, marks)
+    votes = votes[np.argsort(marks, kind="stable")]
+    ranks = np.searchsorted(np.sort(marks), heights, side="right")
+    moments = SecondMoments(proposal, proposal.parts(cells, log_mixture), log_weights, ranks, votes)
     proposal.shares = moments.tuned()
     if trim:
         proposal.drop(~moments.needed(proposal.shares, components))
         proposal.shares = with_floors(proposal, proposal.shares)
     order = np.argsort(-heights, kind="stable")
     log_tails = np.logaddexp.accumulate(log_weights[order])
-    return Fit(
-        proposal, tail, Survey(heights[order], log_weights[order], log_tails - np.log(trials), components[order])
-    )
+    survey = Survey(heights[order], log_weights[order], log_tails - np.log(trials), components[order])
+    return Fit(proposal, tail, survey)
 
 
 def _repaired(fit: Fit, findings: Sequence[Finding], spare: np.ndarray, trials: int) -> Proposal | None:
@@ -194,14 +198,15 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
     target = tail.target
     base = target.laws[None]
     found = []
-    levels = np.zeros(0)
+    marks = np.zeros(0)
+    # The depth of the other hypothesis's law, for the first sample.
     apart = np.sqrt(2 * target.sizes[0] * rel_entr(target.opposed[0], target.laws[0]).sum().clip(min=0))
     reach = CURVE_DEPTH if len(tail.goals) else float(np.clip(apart, CURVE_DEPTH, DEEPEST))
     if target.laws.size <= MAX_SEARCHED:
         scatter = Proposal(target, base, *_ladder(target, DEEPEST))
-        centres, levels = search(tail, (*seed, "search"), trials, reach, scatter)
+        centres, marks = search(tail, (*seed, "search"), trials, reach, scatter)
         found = [centres, _between(target, centres, (*seed, "between"))]
-        reach = max(reach, 1.1 * float(np.median(depths_of(target, centres))))  # a little past the goals
+        reach = max(reach, OVERREACH * float(np.median(depths_of(target, centres))))
     tilts = np.concatenate([base, _rays(target, reach), *found])
     proposal = Proposal(target, tilts, *_ladder(target, reach), rays=RAYS)
     is_long = trials >= LONG_RUN
@@ -213,11 +218,11 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
             first += len(laws)
     proposal.shares = with_floors(proposal, proposal.shares)
     draws = int(np.clip(trials // TUNING_SHARE, FEWEST_TUNING, MOST_TUNING))
-    draws = min(draws, max(MOST_TUNING_CELLS // target.laws.size, 16))
+    draws = min(draws, max(MOST_TUNING_CELLS // target.laws.size, FEWEST_WIDE_TUNING))
 
     def tuned(proposal: Proposal, turn: int) -> Fit:
         count = draws if turn < TUNINGS else min(draws, RETUNING)
-        return _tune(proposal, tail, (*seed, "tune", turn), count, levels, trim=is_long and turn == 0)
+        return _tune(proposal, tail, (*seed, "tune", turn), count, marks, trim=is_long and turn == 0)
 
     for turn in range(TUNINGS):
         fitted = tuned(proposal, turn)

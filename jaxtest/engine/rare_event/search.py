@@ -18,6 +18,8 @@ from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
 
 BATCH = 2**21  # cells that searches running side by side may hold
+ALMOST_ZERO = 1e-310  # stands for a probability of 0, so that 0 log 0 is 0
+TRACE = 1e-9  # of a law, added to weights that may all be 0
 
 # The sizes of a step.
 DRAWS_PER_ELITE = 16  # a search moves to the mean of its best draws, the elite, which are one in this many
@@ -56,8 +58,14 @@ class Tail(NamedTuple):
 
 def depths_of(target: Target, centres: np.ndarray) -> np.ndarray:
     """The depth of each of the laws `centres` [..., groups, columns]."""
-    rates = (centres * slopes(np.maximum(centres, 1e-310), target.laws)).sum(axis=-1)
+    rates = (centres * slopes(np.maximum(centres, ALMOST_ZERO), target.laws)).sum(axis=-1)
     return np.sqrt(2 * np.maximum((rates * target.sizes).sum(axis=-1), 0))
+
+
+def tilted(weights: np.ndarray, by_slopes: np.ndarray) -> np.ndarray:
+    """Numbers in proportion to `weights` × exp(`by_slopes`) along the last axis, scaled so that none overflows."""
+    exponents = np.where(weights > 0, by_slopes, -np.inf)
+    return weights * np.exp(exponents - exponents.max(axis=-1, keepdims=True))
 
 
 def lawful(target: Target, weights: np.ndarray, least: float) -> np.ndarray:
@@ -127,7 +135,7 @@ class _Searches:
         log_tilts = np.einsum("sgc,gcsd->sd", slopes(centres, target.laws), cells)
         log_weights = (log_excess - log_tilts) / temperatures[:, None]
         weights = self.flattened(np.where(heights >= levels[:, None], log_weights, -np.inf))
-        means = np.einsum("sd,gcsd->sgc", weights, cells) + 1e-9 * centres  # a search with no weight stays put
+        means = np.einsum("sd,gcsd->sgc", weights, cells) + TRACE * centres  # a search with no weight stays put
         return lawful(target, means, 0.5 / self.elite), levels  # half a count among the elite
 
     def levels(self, heights: np.ndarray, possible: np.ndarray, remaining: np.ndarray) -> np.ndarray:

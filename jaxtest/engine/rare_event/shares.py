@@ -3,6 +3,7 @@
 import numpy as np
 
 from jaxtest.engine.rare_event.proposals import TILT, Proposal
+from jaxtest.engine.weighted import log_sums_onwards
 
 BASE_SHARE, EVEN_SHARE = 0.1, 0.2  # kept for the base law, and for all components alike, whatever the pilot saw
 FEWEST_ADDED = 8  # an audit's tilts share their floor as if they were at least this many, like a ladder's rungs
@@ -27,7 +28,7 @@ def with_floors(proposal: Proposal, shares: np.ndarray) -> np.ndarray:
     return mixed
 
 
-class Moments:
+class SecondMoments:
     """Draws from a proposal, which show the second moments that the weights in each tail would have under other shares.
 
     Args:
@@ -49,6 +50,7 @@ class Moments:
         self.votes = votes
 
     def _growths(self, shares: np.ndarray) -> np.ndarray:
+        """Each of these `shares` over the one that was drawn with, for the components in use."""
         return (shares[self.in_use] / self.drawn_shares).astype(np.float32)
 
     def _change(self, shares: np.ndarray) -> np.ndarray:
@@ -64,7 +66,7 @@ class Moments:
         """Of each tail."""
         by_rank = np.full(len(self.votes) + 1, -np.inf)
         np.logaddexp.at(by_rank, self.ranks, log_terms)
-        return np.logaddexp.accumulate(by_rank[:0:-1])[::-1]
+        return log_sums_onwards(by_rank[1:])
 
     def _pulls(self, log_terms: np.ndarray, log_moments: np.ndarray, counted: np.ndarray) -> np.ndarray:
         """Each draw's share in the second moment of every `counted` tail that holds it, added up by their votes."""

@@ -6,7 +6,6 @@ the law wanted is the base law times exp(`log_excess`), which is at most 1, up t
 
 import functools
 import itertools
-import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,12 +15,13 @@ import numpy as np
 from jax import Array
 
 from jaxtest.engine.devices import kernel
-from jaxtest.engine.rare_event.kernels import by_tiles
+from jaxtest.engine.rare_event.kernels import by_tiles, log_gamma
 from jaxtest.engine.scoring import in_blocks, refuse_nan
 from jaxtest.engine.ties import Inputs
 from jaxtest.engine.tracing.bound import Bound
+from jaxtest.features import log_ratios_on_support
 from jaxtest.model import Model, argument_of, stacked
-from jaxtest.numerics import log, stirling_series
+from jaxtest.numerics import log
 from jaxtest.sources import Hypergeometric, Multinomial
 from jaxtest.tuning import Tuning
 
@@ -30,16 +30,8 @@ TILE = 2**9  # trials, at most, whose working arrays stay in a CPU's nearest cac
 
 
 def slopes(centres: np.ndarray, laws: np.ndarray) -> np.ndarray:
-    """log(centres / laws), and 0 in the columns that cannot occur."""
-    return np.log(np.where(laws > 0, centres, 1)) - np.log(np.where(laws > 0, laws, 1))
-
-
-def log_gamma(z: Array) -> Array:
-    """log Γ(z) for z > 0, by Stirling's series at z + 8. XLA's own does not vectorise."""
-    shifted = z + 8
-    rising = math.prod([z + j for j in range(1, 8)], start=z)
-    stirling = stirling_series(1 / shifted) + math.log(2 * math.pi) / 2
-    return (shifted - 0.5) * log(shifted) - shifted + stirling - log(rising)
+    """The slopes of the tilts that take `laws` to `centres`: their log ratios, and 0 in columns that cannot occur."""
+    return log_ratios_on_support(centres, laws)
 
 
 @jax.tree_util.register_static
@@ -79,9 +71,8 @@ class Dealt(NamedTuple):
         """The binomial probability of what is left, over that of the likeliest count."""
 
         def log_binomial(count: Array) -> Array:
-            return (
-                count * log(self.chance / (1 - self.chance)) - log_gamma(count + 1) - log_gamma(self.most - count + 1)
-            )
+            log_odds = log(self.chance / (1 - self.chance))
+            return count * log_odds - log_gamma(count + 1) - log_gamma(self.most - count + 1)
 
         left = self._left(cells).astype(float)
         mode = jnp.floor((self.most + 1) * self.chance)

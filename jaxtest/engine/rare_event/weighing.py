@@ -1,6 +1,7 @@
-"""One target's units of work, in which draws, values, weights and their tally all stay on the device."""
+"""One target's units of work: draws with their values and weights, tallied on the device or handed to the host."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from jaxtest.fusion import lookup
 from jaxtest.sampling.bits import Seed
 from jaxtest.tuning import power_of_two_under
 
+BLOCKS = 16  # in one unit of work
 GROWTH = 4  # a long run's blocks have up to this many times `Tuning.most_lanes`, to hide calls and launches
 FEWEST_LONG_BLOCKS = 8  # a run that fills fewer keeps the pilot's blocks, whose kernels are compiled already
 
@@ -71,13 +73,43 @@ def _add(
 
 
 _finish = kernel(Running.finish)
+_log_weights_from = kernel(_Expected.log_weights_from)
+
+
+def _scored_blocks(fit: pilot.Fit, seed: Seed, trials: int, lanes: int) -> Iterator[tuple[Draws, Array, Any]]:
+    """Draws from a fitted proposal, on the device: each block with its values and its `density.log_densities`."""
+    target = fit.tail.target
+    bound, layout = jax.device_put((target.bound, target.layout))
+    mixture = fit.proposal.mixture()
+    for draws in fit.proposal.blocks(seed, trials, lanes):
+        values = score(bound, layout, draws.cells)
+        yield draws, values, density.log_densities(mixture, (draws.cells, draws.components), target.tile(lanes))
+
+
+class Weighed(NamedTuple):
+    """Some draws' cells [groups, columns, draws], and the arguments [draws] of `intervals.kinds_of`."""
+
+    cells: np.ndarray
+    log_weights: np.ndarray
+    log_without: np.ndarray
+    log_tails: np.ndarray
+
+
+def weighed_blocks(fit: pilot.Fit, seed: Seed, trials: int, whole_run: int) -> Iterator[Weighed]:
+    """That many `trials` of a `whole_run`, for the host to tally. The target must be its own base law."""
+    expected = jax.device_put(_Expected.of(fit, whole_run))
+    for draws, values, log_densities in _scored_blocks(fit, seed, trials, fit.tail.target.lanes):
+        log_mixture, log_without = jax.device_get(log_densities)
+        cells, kept, log_tails = jax.device_get((draws.cells, draws.kept, _log_weights_from(expected, values)))
+        if kept.any():
+            yield Weighed(cells[..., kept], -log_mixture[kept], -log_without[kept], log_tails[kept])
 
 
 class Weighing:
     """Draws from a fitted proposal and tallies the weights, for a run of `trials` in all."""
 
     def __init__(self, fit: pilot.Fit, ties: Ties, binning: Binning, trials: int) -> None:
-        self.proposal = fit.proposal
+        self.fit = fit
         self.target = fit.tail.target
         self.ties = ties
         self.binning = binning
@@ -87,22 +119,15 @@ class Weighing:
     def tally(self, seed: Seed, trials: int) -> tuple[Tally, Summary]:
         """One unit's. Only if it shows a NaN or a value in doubt is the unit done again, with the host's help."""
         tally, summary = self._tally(seed, trials, settle=False)
-        has_nan = tally.log_mass[:, -1].max() > -np.inf
-        if has_nan or self.ties.any_in_doubt(np.sort(tally.high[:-1])):
+        if tally.needs_the_counts(self.ties):
             return self._tally(seed, trials, settle=True)
         return tally, summary
 
     def _tally(self, seed: Seed, trials: int, *, settle: bool) -> tuple[Tally, Summary]:
-        placed = self.target.bound, self.binning, self.target.layout, self.expected
-        bound, binning, layout, expected = jax.device_put(placed)
-        mixture = self.proposal.mixture()
-        tile = self.target.tile(self.lanes)
+        binning, layout, expected = jax.device_put((self.binning, self.target.layout, self.expected))
         running = _start(binning, self.lanes)
-        for draws in self.proposal.blocks(seed, trials, self.lanes):
-            values = score(bound, layout, draws.cells)
-            if settle:
-                values = self._settled(*jax.device_get((values, draws.cells, draws.kept)))
-            log_densities = density.log_densities(mixture, (draws.cells, draws.components), tile)
+        for draws, scores, log_densities in _scored_blocks(self.fit, seed, trials, self.lanes):
+            values = self._settled(*jax.device_get((scores, draws.cells, draws.kept))) if settle else scores
             running = _add(running, (binning, layout, expected), draws, values, log_densities)
         return jax.device_get(_finish(running, binning))
 

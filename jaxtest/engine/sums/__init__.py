@@ -7,7 +7,8 @@ given its total. So a tail can be found without looking at whole types:
 2. `tilts` reweights those, so that the sum's mean is at a threshold and the totals' means are at the samples' sizes.
 3. The alphabet is cut in two, and halves are paired whose totals add up to the sizes.
 
-For `Exact`, `brackets` pairs a `listing` of all likely halves, and `summed` makes a curve of those, with `moments`.
+For `Exact`, `brackets` pairs a `listing` of all likely halves, which is shorter on `lattices`. `summed` makes a curve
+of those, with `moments`.
 For `RareEvent`, `pairs` draws halves at random, and `sampled` makes a curve of their estimates along a `ladder` of
 tilts. Both end in a `distribution`. `tracing/sums` finds the sum in a statistic's trace.
 """

@@ -10,6 +10,7 @@ from scipy.special import entr
 
 from jaxtest.engine.sums import listing
 from jaxtest.engine.sums.distribution import LOG_NOTHING
+from jaxtest.engine.sums.lattices import Scale, merged_ways, scale_of
 from jaxtest.engine.sums.listing import Half, Ways
 from jaxtest.engine.sums.pairs import halves
 from jaxtest.engine.sums.terms import Terms
@@ -23,8 +24,6 @@ FEW_WAYS = 2**18  # so many are listed even where fewer would do
 PAIRED_AT_ONCE = 2**21  # ways
 TYPES_PER_WAY = 16  # that cost as much to enumerate as a way does to list and pair
 MERGED_CHANCE = 1e-17  # the least that is listed, where ways merge
-MERGED_WIDTH = 10  # deviations over which a half's totals and height then range
-MOST_DIVISIONS = 12  # of the least step between terms, in looking for a lattice that they all lie on
 LOOSE_SLACK = 1e-9  # of the terms' sizes: surely more than their rounding, for a first look at whether they are whole
 ROUNDING = 2.0**-48  # of a log chance, for each unit of the logs that it is made of
 
@@ -52,52 +51,8 @@ class Bracket(NamedTuple):
         return Bracket(logs if self.is_upper else complement(logs), True)
 
 
-class _Scale(NamedTuple):
-    """Heights as `origin` + `unit` × steps. On a lattice the steps are whole, and ways with equal ones merge."""
-
-    steps: np.ndarray  # [entries]
-    origins: np.ndarray  # [|A|]
-    unit: float
-    is_lattice: bool
-
-    def needed(self, cut: float) -> float:
-        """The steps that reach a height."""
-        steps = (cut - math.fsum(self.origins)) / self.unit
-        return np.ceil(steps) if self.is_lattice else steps
-
-    def height(self, steps: float) -> float:
-        return self.origins.sum() + self.unit * steps
-
-
-def _scale(tilt: Tilt, slack: float) -> _Scale:
-    """On a lattice if all heights are, to within `slack` in all. Capped ones are raised to it."""
-    terms = tilt.terms
-    is_true = tilt.is_counted & ~tilt.is_capped
-    plain = _Scale(tilt.heights, np.zeros(len(terms.lengths)), 1.0, False)
-    origins = terms.at_likeliest(tilt.heights, is_true)
-    offsets = np.where(tilt.is_counted, tilt.heights - terms.spread(origins), 0)
-    sizes = np.unique(np.abs(offsets[is_true]))
-    gaps = np.diff(sizes)[np.diff(sizes) > slack]
-    if not offsets[is_true].any():  # only capped entries make a difference
-        unit = np.abs(offsets).max() or 1.0
-        return _Scale(np.ceil(offsets / unit), origins, unit, True)
-    if not len(gaps) or np.abs(offsets).max() > 2**24 * gaps.min():
-        return plain
-    for division in range(1, MOST_DIVISIONS + 1):
-        steps = np.rint(sizes * (division / gaps.min()))
-        unit = sizes[-1] / steps[-1]
-        if np.all(np.abs(sizes - unit * steps) <= slack / len(origins) + 4 * np.spacing(sizes)):
-            return _Scale(np.where(is_true, np.rint(offsets / unit), np.ceil(offsets / unit)), origins, unit, True)
-    return plain
-
-
-def _merged_ways(tilt: Tilt, scale: _Scale) -> float:
-    """About how many ways a half has, if they merge."""
-    variances = np.append(np.linalg.eigvalsh(tilt.shape.covariance[1:, 1:]), (tilt.deviation / scale.unit) ** 2)
-    return np.prod(MERGED_WIDTH * np.sqrt(variances.clip(min=0) / 2) + 1) if scale.is_lattice else np.inf
-
-
 def _log_sum(logs: np.ndarray) -> float:
+    """SciPy's `logsumexp`, without the overhead that it would add for each key."""
     peak = logs.max(initial=-np.inf)
     return peak + np.log(np.exp(logs - peak).sum()) if peak > -np.inf else -np.inf
 
@@ -129,7 +84,7 @@ def _paired(left: dict[int, Ways], right: dict[int, Ways], key: int, needed: flo
     return _log_sum(np.array(logs))
 
 
-def _bracket(tilt: Tilt, scale: _Scale, cut: float, aim: float, budget: int) -> Bracket | None:
+def _bracket(tilt: Tilt, scale: Scale, cut: float, aim: float, budget: int) -> Bracket | None:
     """The tail from the height `cut`, to about the relative width `aim`; or None if that is too much work."""
     terms = tilt.terms
     tilt = replace(tilt, heights=terms.spread(scale.origins) + scale.unit * scale.steps)
@@ -140,7 +95,7 @@ def _bracket(tilt: Tilt, scale: _Scale, cut: float, aim: float, budget: int) -> 
     sides = [[rows[symbol] for symbol in symbols] for symbols in halves(widths)]
     # A dropped half could at most meet the likeliest totals of the other side, and lie right at the cut.
     droppable = aim * math.exp(tilt.log_tail - tilt.log_bound - tilt.log_match) / 2 ** len(terms.sizes)
-    merged = _merged_ways(tilt, scale)
+    merged = merged_ways(tilt, scale)
     found = []
     for side in sides:
         counts, rest = listing.census(side)
@@ -173,8 +128,8 @@ def _is_hopeless(terms: Terms, budget: int) -> bool:
     tilt = Tilt.plain(terms)
     if entr(tilt.chances).sum() / 2 < math.log(budget):  # a half has about exp(its entropy) likely ways
         return False
-    scale = _scale(tilt, LOOSE_SLACK * (tilt.chances * np.abs(tilt.heights)).sum())
-    return _merged_ways(tilt, scale) * len(terms.lengths) > budget
+    scale = scale_of(tilt, LOOSE_SLACK * (tilt.chances * np.abs(tilt.heights)).sum())
+    return merged_ways(tilt, scale) * len(terms.lengths) > budget
 
 
 def bracket(tilter: Tilter, threshold: float, budget: int, widest: float) -> Bracket | None:
@@ -192,10 +147,10 @@ def bracket(tilter: Tilter, threshold: float, budget: int, widest: float) -> Bra
     floors = Floors.of(terms, tilt.sign)
     if floors.total - floors.rounding >= cut:
         # Every trial that counts is in the tail, so heights no longer matter.
-        flat = _Scale(np.zeros(len(terms.values)), np.zeros(len(terms.lengths)), 1.0, True)
+        flat = Scale(np.zeros(len(terms.values)), np.zeros(len(terms.lengths)), 1.0, True)
         found = _bracket(given_counted(tilt), flat, 0, AIM * widest, budget)
         return found and found._replace(unit=0.0)
-    scale = _scale(tilt, slack)
+    scale = scale_of(tilt, slack)
     least = scale.height(scale.needed(cut))
     tilt = tilter.tilt(tilt.sign, least, max(least, cut) + slack, tilt)
     log_bound = float(tilt.log_weight(cut))
@@ -204,7 +159,7 @@ def bracket(tilter: Tilter, threshold: float, budget: int, widest: float) -> Bra
     found = None
     aim = AIM * widest
     for _ in range(MOST_TRIES):
-        narrower = _bracket(tilt, _scale(tilt, slack), cut, aim, budget)
+        narrower = _bracket(tilt, scale_of(tilt, slack), cut, aim, budget)
         found = narrower or found
         if narrower is None or narrower.is_within(widest):
             break

@@ -22,12 +22,16 @@ from jaxtest.engine.sums.tilts import Tilt, Tilter, given_finite
 from jaxtest.engine.weighted import Summary
 from jaxtest.results import Moments
 
-GROUPS = 32
+GROUPS = 32  # of each side's halves
+SIDES = 2  # the first rungs, which draw the true law: one for each side of its median
 UNIT = 2**18  # draws of each half. Only those of one unit are paired.
 PILOT = 2**13  # draws of the true law, which show where its middle is
 GOAL_SHARE = 0.8  # of the draws, for the rungs at the thresholds and levels that were asked for
 FEWEST_DRAWS = 2**9  # from a rung
 CENTRE_POINTS, RUNG_POINTS, GOAL_POINTS = 2048, 256, 1024  # of the curve, for each rung of that kind
+MOST_FINE_RUNGS = 18  # with more rungs than this, those at goals get only RUNG_POINTS too
+FAR_QUANTILE = 0.98  # of the true law, past which its draws are too few to serve
+GAP_SLACKS = 4  # two values are surely no tie if they are this many slacks apart
 RUNG_REACH = -1, 3  # deviations from its aim, between which a rung's points lie
 OFFSET = (math.sqrt(5) - 1) / 2  # of those points, in steps, which keeps them off any lattice of values
 LARGEST_LOG = 200  # of a weight over that at its rung's aim. A point with heavier ones is not served by that rung.
@@ -104,7 +108,7 @@ class _Hypothesis:
 
     def first_step(self, sign: int) -> float:
         """From the median to where the true law's draws grow few, or else any small step."""
-        far = np.quantile(sign * self.typical, 0.98) - sign * self.median
+        far = np.quantile(sign * self.typical, FAR_QUANTILE) - sign * self.median
         terms = self.centres[0].terms
         gaps = np.abs(np.diff(terms.values[np.isfinite(terms.values)]))
         return max(far, gaps[gaps > 0].min() / 2 if gaps.any() else 1)
@@ -133,11 +137,12 @@ class _Hypothesis:
         def between(low: float, high: float, count: int) -> np.ndarray:
             return low + (high - low) * (np.arange(count) + OFFSET) / count
 
-        low, high = self.typical[0] - self.first_step(-1), self.typical[-1] + self.first_step(1)
+        low = self.typical[0] - self.first_step(-1)
+        high = self.typical[-1] + self.first_step(1)
         marks = np.unique(np.quantile(self.typical, np.linspace(0, 1, CENTRE_POINTS), method="lower"))
-        is_gap = np.diff(marks) > 4 * rungs[0].slack
+        is_gap = np.diff(marks) > GAP_SLACKS * rungs[0].slack
         found = [between(low, high, RUNG_POINTS), (marks[:-1] + OFFSET * np.diff(marks))[is_gap]]
-        count = RUNG_POINTS if goals is None or len(rungs) > 2 + RUNG_POINTS // 16 else GOAL_POINTS
+        count = RUNG_POINTS if goals is None or len(rungs) > MOST_FINE_RUNGS else GOAL_POINTS
         for rung in rungs[len(self.centres) :]:
             tilt = rung.tilt
             low, high = tilt.aim + np.array(RUNG_REACH) * tilt.deviation
@@ -212,15 +217,18 @@ class Sampled:
         np.minimum.at(sums.least, bins, pairs.values)
         np.maximum.at(sums.greatest, bins, pairs.values)
         served = np.flatnonzero(self.serving[hypothesis] == index)
-        sums.totals[hypothesis, served], sums.variances[hypothesis, served] = _tails(
-            rung.tilt, pairs, bins, served, draws
-        )
+        totals, variances = _tails(rung.tilt, pairs, bins, served, draws)
+        sums.totals[hypothesis, served] = totals
+        sums.variances[hypothesis, served] = variances
         sums.crowding[hypothesis, served] = pairs.most_alike / draws
         weights = pairs.multiples / draws
-        if index < 2:
+        is_true_law = index < SIDES
+        has_infinite_terms = self.centres[hypothesis] > SIDES
+        is_true_law_if_finite = index == SIDES if has_infinite_terms else is_true_law
+        if is_true_law:
             kinds = np.isfinite(pairs.values), pairs.values == -np.inf, pairs.values == np.inf
             sums.kinds[hypothesis] = [weights[each].sum() for each in kinds]
-        if index in (range(2) if self.centres[hypothesis] == 2 else [2]):  # draws of the true law, all finite
+        if is_true_law_if_finite:
             for field, value in zip(sums.summary, Summary(weights, pairs.values, 0).pooled(), strict=True):
                 field[hypothesis] = value
         return sums

@@ -17,11 +17,13 @@ from jaxtest.engine.sums.tilts import Tilter
 from jaxtest.levels import is_within
 from jaxtest.results import Moments
 
-CENTRE = np.arange(-2, 2.1, 0.5) + 1 / math.e**3  # deviations from each mean. The odd part keeps them off a lattice.
+OFF_LATTICE = 1 / math.e**3  # deviations that are added to a threshold, so that it lies on no lattice of values
+CENTRE = np.arange(-2, 2.1, 0.5) + OFF_LATTICE  # deviations from each mean
 # A bracket gets one part in this many of the budget: at a given threshold, at one that a curve needs, and at one that
 # only narrows the AUC.
 GIVEN, NEEDED, EXTRA = 1, 8, 256
 LEVEL_STEPS = 24  # thresholds that are tried for a level, at most
+FIRST_STRIDE = 0.25  # deviations from the first of them to the next. It doubles until the level lies between two.
 LEAST_STRIDE = 0.002  # of the way between the two thresholds that hold a level, at which the next is tried
 
 
@@ -63,7 +65,7 @@ class Summed:
     def _around(self, level: float) -> list[float]:
         """Thresholds on both sides of where the false alarm passes `level`, as close as matters."""
         mean, step = self._start(0)
-        threshold = np.append(ladder.at_level(self.tilters[0], mean, step, level), mean)[0] + step / math.e**3
+        threshold = np.append(ladder.at_level(self.tilters[0], mean, step, level), mean)[0] + step * OFF_LATTICE
         sides: dict[bool, tuple[float, float]] = {}  # by whether it is within the level: a threshold and its log tail
         for _ in range(LEVEL_STEPS):
             if (found := self._bracket(0, threshold, NEEDED)) is None:
@@ -72,7 +74,7 @@ class Summed:
             meets = bool(is_within(log_tail, level))
             sides[meets] = threshold, log_tail
             if len(sides) == 1:
-                threshold += step * (-0.25 if meets else 0.25)
+                threshold += step * (-FIRST_STRIDE if meets else FIRST_STRIDE)
                 step *= 2
                 continue
             (low, log_low), (high, log_high) = sides[False], sides[True]

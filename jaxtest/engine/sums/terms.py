@@ -15,7 +15,9 @@ from jaxtest.sampling.tables import reach
 from jaxtest.sources import Hypergeometric, Multinomial, Source
 from jaxtest.tuning import power_of_two_under
 
-MOST_ENTRIES = 2**22  # in a table, and four times as many before the unlikely ones are dropped
+MOST_ENTRIES = 2**22  # in a table
+MOST_CONSIDERED = 4 * MOST_ENTRIES  # before the unlikely ones are dropped
+MOST_KEYS = 2**62  # that sums of keys may range over, in an int64
 MOST_SCORED = 2**26  # terms worked out for one table: as many for each symbol as the one with the most entries has
 SCORED_AT_ONCE = 2**15
 SMALLEST, LARGEST = 1e-60, 1e100  # that the largest finite term may be, so that variances stay within a float
@@ -45,12 +47,12 @@ class Terms:
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
-        """Of the rows."""
+        """[|A|]: how many entries each row has."""
         return np.diff(self.starts)
 
     @property
     def rough_mean(self) -> float:
-        """Of the finite values, if the symbols were independent."""
+        """The mean of the sum of the finite terms, if the symbols were independent."""
         return (np.exp(self.log_chances) * np.where(np.isfinite(self.values), self.values, 0)).sum()
 
     def at_likeliest(self, values: np.ndarray, is_eligible: np.ndarray) -> np.ndarray:
@@ -114,7 +116,7 @@ def tabulate(statistic: Bound, sources: list[Source], depth: float) -> Terms | N
         far = reach(means, depth)
         least = np.maximum(np.floor(means - far), 0).astype(np.int64)
         widths = np.minimum(np.ceil(means + far), greatest).astype(np.int64) - least + 1
-        if widths[symbols].sum() > 4 * MOST_ENTRIES:
+        if widths[symbols].sum() > MOST_CONSIDERED:
             return None
         own = np.repeat(least, widths) + ranges(widths)
         own_logs = log_pmf(own, np.repeat(means, widths), np.repeat(greatest, widths))
@@ -131,7 +133,7 @@ def tabulate(statistic: Bound, sources: list[Source], depth: float) -> Terms | N
     starts = symbols.searchsorted(np.arange(size + 1))
     sizes = np.array([source.total for source in sources], np.int64)
     key_room = np.prod((size + 1.0) * sizes + 1)
-    if len(symbols) > MOST_ENTRIES or np.diff(starts).max() * size > MOST_SCORED or key_room > 2**62:
+    if len(symbols) > MOST_ENTRIES or np.diff(starts).max() * size > MOST_SCORED or key_room > MOST_KEYS:
         return None
     values = _values(statistic, starts, counts, sizes)
     if not _can_be_tilted(values, starts):

@@ -30,7 +30,9 @@ LEAST_UNEXPLAINED = 1e-10  # of a sum's variance, that its totals must leave for
 DEPTHS = tuple(48 * 1.5**power for power in range(12))  # of tables, up to chances of 1e-1800
 SPARE_DEPTH = 20  # nats by which the chance of what a table leaves out should lie under a tail
 CAP_MARGIN = 1e-12  # of the numbers that a cap is made from, so that their rounding cannot make it too low
-WITNESSES = 32
+WITNESSES = 32  # trials whose rounding errors are bounded, for a tilt's slack
+WITNESS_QUANTILES = 0.001, 0.999  # between which each of their entries is drawn
+TRUE_LAW_TRACE = 1e-12  # of the true law in that draw, for a row whose tilt lies wholly on capped entries
 SLACK = 2  # times the witnesses' largest rounding error, within which values are ties
 
 
@@ -134,7 +136,7 @@ class Tilt:
 
     @property
     def is_capped(self) -> np.ndarray:
-        """[entries]"""
+        """[entries]: whether a height was cut down."""
         return self.is_counted & (self.sign * self.terms.values > self.heights) & (self.cap < np.inf)
 
 
@@ -270,14 +272,15 @@ class Tilter:
         """How far under a threshold near this tilt's aim a sum may come out, if it equals it on paper.
 
         It goes by the statistic's own bound on its rounding, for counts drawn from the tilt. They need not have the
-        right totals to show that, but must not hold an entry so large that it decides alone. An empty one is NaN.
+        right totals to show that, but must not hold an entry so large that it decides alone. A trial with
+        an empty sample has a NaN for its error, which is left out.
         """
         terms = tilt.terms
         usable = ~tilt.is_capped & np.isfinite(terms.values)
-        chances = np.where(usable, tilt.chances + 1e-12 * np.exp(terms.log_chances), 0)
+        chances = np.where(usable, tilt.chances + TRUE_LAW_TRACE * np.exp(terms.log_chances), 0)
         ends = np.cumsum(chances / terms.spread(terms.by_row(np.add, chances)).clip(min=1e-300))
         rows = np.append(0, ends)[terms.starts]
-        shares = np.random.default_rng(0).uniform(0.001, 0.999, (WITNESSES, len(terms.lengths)))
+        shares = np.random.default_rng(0).uniform(*WITNESS_QUANTILES, (WITNESSES, len(terms.lengths)))
         entries = ends.searchsorted(rows[:-1] + shares * np.diff(rows)).clip(terms.starts[:-1], terms.starts[1:] - 1).T
         counts = dict(zip(self.statistic.samples, terms.counts[:, entries], strict=True))
         errors = Errors(self.statistic).of(scores(self.statistic, counts), among(counts))
@@ -297,7 +300,11 @@ def tilters_of(model: Model, statistic: Bound) -> list[Tilter] | None:
 
 
 def _is_resolved(terms: Terms) -> bool:
-    """False if the sum so nearly follows the totals that rounding hides how else it varies, unless it does not."""
+    """Whether a tilt can see how the sum varies among trials with the right totals.
+
+    It cannot if the sum so nearly follows the totals that rounding hides the rest. A sum that follows them exactly is
+    constant, and so passes.
+    """
     tilt = Tilt.plain(terms)
     share = tilt.deviation**2 / max(tilt.shape.covariance[0, 0], np.finfo(float).tiny)
     if share >= LEAST_UNEXPLAINED:

@@ -9,6 +9,17 @@ and a bin that holds a single value is seen to be a tie.
 
 from jaxtest.engine.weighted.binning import Binning
 from jaxtest.engine.weighted.running import LOG_RANGE, Running
-from jaxtest.engine.weighted.tally import Bins, Summary, Tally, log_sums, merge, moments
+from jaxtest.engine.weighted.tally import Bins, Summary, Tally, log_sums, log_sums_onwards, merge, moments
 
-__all__ = ["LOG_RANGE", "Binning", "Bins", "Running", "Summary", "Tally", "log_sums", "merge", "moments"]
+__all__ = [
+    "LOG_RANGE",
+    "Binning",
+    "Bins",
+    "Running",
+    "Summary",
+    "Tally",
+    "log_sums",
+    "log_sums_onwards",
+    "merge",
+    "moments",
+]

@@ -17,6 +17,11 @@ def log_sums(places: np.ndarray, logs: np.ndarray, count: int) -> np.ndarray:
         return peaks + np.log(np.bincount(places, np.exp(logs - peaks[places]), count))
 
 
+def log_sums_onwards(logs: np.ndarray) -> np.ndarray:
+    """The log of the sum of exp(`logs`) from each place to the end of the last axis."""
+    return np.logaddexp.accumulate(logs[..., ::-1], axis=-1)[..., ::-1]
+
+
 class Tally(NamedTuple):
     """Ascending bins of values, `low` to `high` [bins], with the log of each kind of weight in them [kinds, bins]."""
 
@@ -48,20 +53,26 @@ class Tally(NamedTuple):
         high = self.high[np.append(starts[1:], len(self.high)) - 1]
         return Tally(self.low[starts], high, np.logaddexp.reduceat(self.log_mass, starts, axis=1))
 
+    def mixed(self, ties: Ties) -> np.ndarray:
+        """Whether each bin holds values that differ on paper."""
+        return self.low < ties.tolerance.under(self.high)
+
+    def needs_the_counts(self, ties: Ties) -> bool:
+        """Whether a kernel's tally shows a NaN, in its last bin, or a value that may tie with a threshold."""
+        has_nan = self.log_mass[:, -1].max() > -np.inf
+        return has_nan or ties.any_in_doubt(np.sort(self.high[:-1]))
+
     def grouped(self, ties: Ties) -> Bins:
         """The occupied bins, joined wherever a tie may lie across two."""
         tally = self.occupied()
         is_cut = np.diff(ties.cuts.searchsorted(tally.low, "right")) > 0
         tally = tally.join(is_cut | (tally.high[:-1] < ties.tolerance.under(tally.low[1:])))
-        return Bins(tally, tally.low < ties.tolerance.under(tally.high), ties.thresholds, ties.cuts)
+        return Bins(tally, tally.mixed(ties), ties.thresholds, ties.cuts)
 
     def tails(self) -> tuple[np.ndarray, np.ndarray]:
         """The log weight [kinds, bins + 1] below each bin, and from it up. Each is summed from its own end."""
         padded = np.pad(self.log_mass, ((0, 0), (1, 1)), constant_values=-np.inf)
-        return (
-            np.logaddexp.accumulate(padded[:, :-1], axis=1),
-            np.logaddexp.accumulate(padded[:, :0:-1], axis=1)[:, ::-1],
-        )
+        return np.logaddexp.accumulate(padded[:, :-1], axis=1), log_sums_onwards(padded[:, 1:])
 
     def probabilities(self, kinds: int = 2) -> np.ndarray:
         """The first kinds of weight [kinds, bins], each scaled to sum to 1."""

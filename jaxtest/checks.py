@@ -33,6 +33,10 @@ MAX_TRIALS = 10**13
 # A law may be a float32 one, or have been one. The pure functions allow more, for finite differences.
 LAW_TOLERANCE = 1e-6
 CALL_TOLERANCE = 5e-4
+NARROW_TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5}  # for a law that is still of such a type
+SUM_ROUNDING = 1e-15  # a law whose sum is this near 1 is left alone, so one that is checked twice keeps its bits
+DECIMALS_TOLERANCE = 1e-12  # short decimals are what was meant only if their sum is this near 1
+LOOKS_LIKE_A_LAW = 0.02  # fractions whose sum is this near 1 are not taken for counts
 
 PSEUDOCOUNTS = ("smoothing", "prior")  # the arguments that are one number for all symbols, or one for each
 
@@ -103,7 +107,7 @@ def as_law(name: str, values: Any) -> np.ndarray:
         raise ValueError(f"{name} must be a vector with a probability for each symbol, but has shape {array.shape}")
     check_laws(name, array, LAW_TOLERANCE, getattr(given, "dtype", None))
     law, rounding = as_meant(given, are_laws=True)
-    if abs(law.sum() - 1) > 1e-15:  # a law that passes through twice keeps its bits
+    if abs(law.sum() - 1) > SUM_ROUNDING:
         law /= law.sum()
     law.flags.writeable = False
     return labelled(law, alphabet_of(given), rounding)
@@ -148,7 +152,7 @@ def as_meant(given: Any, *, are_laws: bool) -> tuple[np.ndarray, float]:
         decimals = np.reshape([float(f"{value:.{digits}g}") for value in rows.ravel().tolist()], rows.shape)
         meant = (decimals.astype(narrow) == rows).all(axis=-1)
     if are_laws:
-        meant &= np.abs(decimals.sum(axis=-1) - 1) < 1e-12
+        meant &= np.abs(decimals.sum(axis=-1) - 1) < DECIMALS_TOLERANCE
     values[rounded] = np.where(meant[:, None], decimals, rows)
     return values, max(rounding_of(given), 0.0 if meant.all() else 2.0**-bits)
 
@@ -179,7 +183,7 @@ def check_weights(name: str, array: np.ndarray) -> None:
 def check_laws(name: str, array: np.ndarray, tolerance: float, dtype: Any = None) -> None:
     """Refuse rows that are not laws. `dtype` is the precision that they were rounded to."""
     check_weights(name, array)
-    rounding = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5}.get(str(dtype), 0.0)
+    rounding = NARROW_TOLERANCES.get(str(dtype), 0.0)
     totals = np.ravel(array.sum(axis=-1, dtype=np.float64))
     wrong = totals[np.abs(totals - 1) > max(tolerance, rounding)]
     if wrong.size:
@@ -193,7 +197,7 @@ def check_counts(name: str, array: np.ndarray) -> None:
     """Refuse rows that are not counts. Fractions pass, as weights, unless they are plainly a law."""
     check_weights(name, array)
     totals = np.einsum("...a->...", array, dtype=np.float64)
-    if array.dtype.kind == "f" and np.any(array[np.abs(totals - 1) < 0.02] % 1):
+    if array.dtype.kind == "f" and np.any(array[np.abs(totals - 1) < LOOKS_LIKE_A_LAW] % 1):
         raise ValueError(f"{name} must hold counts, but holds probabilities; multiply them by the sample size")
     if totals.min(initial=1) == 0:
         raise ValueError(f"{name} holds no samples: its counts are all 0")
@@ -290,16 +294,14 @@ def _behind_door[Function: Callable[..., Any]](function: Function, takes_squares
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind(*args, **kwargs).arguments
         for stack in given.keys() & STACKS:
-            given = in_class_order(
-                given, names_of(given[stack]) or tuple(range(len(given[stack]) if depth(given[stack]) else 0))
-            )
+            rows = len(given[stack]) if depth(given[stack]) else 0
+            given = in_class_order(given, names_of(given[stack]) or tuple(range(rows)))
         is_square = takes_squares(given)
         operands = {name: as_operand(name, value, is_square) for name, value in given.items()}
         if not is_square:
             refuse_crossed_rows(given, operands)
-        over_symbols = (align_squares if is_square else align)(
-            {name: value for name, value in operands.items() if _runs_over_symbols(name, value)}
-        )
+        unaligned = {name: value for name, value in operands.items() if _runs_over_symbols(name, value)}
+        over_symbols = align_squares(unaligned) if is_square else align(unaligned)
         operands |= over_symbols
         check_one_alphabet(operands)
         result = compiled(**{name: unlabelled(value) for name, value in operands.items()})

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxtest.estimates import LOG_FIELDS, Estimate, Frequency, Field, quiet_log
+from jaxtest.estimates import LOG_FIELDS, Estimate, Field, Frequency, quiet_log
 
 FIRST_WINDOW = 12  # thresholds looked at on one side of the estimate, since each one's interval takes time
 WINDOW_GROWTH = 4  # from each window of them to the next

@@ -12,6 +12,7 @@ from jaxtest.theory.inputs import Floats, by_rows, numbers, probabilities, reals
 # Nodes of a trapezoid rule, in standard deviations from an integrand's peak. Its left tail is only exponential.
 _STEP = 0.125
 _NODES = np.arange(-40, 10, _STEP)
+_LEAST_TILT = 1e-6  # every λ gives a valid bound, and a smaller one would magnify the rounding in log G
 
 
 class ErrorBounds(NamedTuple):
@@ -97,8 +98,7 @@ def _invert_bound(nodes: Floats, surprise: Floats, dof: Floats, *sample_sizes: F
         log_g, slope = np.sum([_log_g(tilt, nodes, dof, n) for n in sample_sizes], axis=0)
         return tilt * slope - log_g - surprise
 
-    # Every λ gives a valid bound, and a tiny one would magnify the rounding in log G.
-    tilt = root(excess, 1e-6, 1.0, nodes, surprise, dof, *sample_sizes)
+    tilt = root(excess, _LEAST_TILT, 1.0, nodes, surprise, dof, *sample_sizes)
     return (sum(_log_g(tilt, nodes, dof, n)[0] for n in sample_sizes) + surprise) / (tilt * sample_sizes[0])
 
 

@@ -8,6 +8,7 @@ from jaxtest.theory.information import jensen_shannon, kl, log_mix, log_ratio, l
 from jaxtest.theory.inputs import Floats, by_rows, log_laws, log_pair, positives, reals
 
 _LOG_RANGE = 700.0  # the exponential of anything within this fits in a float64
+_LEAST_ORDER = 1e-30  # of the power mean in `_likeliest_pair`, which divides by it
 
 
 def stein_exponent(p0: ArrayLike, p1: ArrayLike) -> Floats:
@@ -183,7 +184,7 @@ def _gutman_exponent(log0: Floats, log1: Floats, log_k: Floats, threshold: Float
     log0 = log0[rows]
     log1 = log1[rows]
     log_k = log_k[rows]
-    u = root(excess, 1e-30, 1.0, log0, log1, log_k, np.sqrt(threshold[rows]))
+    u = root(excess, _LEAST_ORDER, 1.0, log0, log1, log_k, np.sqrt(threshold[rows]))
     log_a, log_b = _likeliest_pair(log0, log1, log_k, u)
     exponent[rows] = np.exp(log_k) * kl(log_a, log0) + kl(log_b, log1)
     return exponent

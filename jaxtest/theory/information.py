@@ -9,6 +9,7 @@ lazy from scipy.optimize.elementwise import find_root
 from jaxtest.theory.inputs import Floats
 
 _TOLERANCES = {"xatol": 1e-14, "xrtol": 1e-13}  # any tighter, and the solver chases rounding errors
+_SERIES_REACH = 1e-4  # of a log ratio, under which three terms of a series lose less than the closed form does
 
 
 def log_sum(logs: Floats) -> Floats:
@@ -45,7 +46,7 @@ def _deviance(log_p: Floats, log_q: Floats, x: Floats) -> Floats:
     """Σ (p x - p + q) for x = log(p/q). No term is negative, so close laws lose nothing to cancellation."""
     p, q = np.exp(log_p), np.exp(log_q)
     with np.errstate(over="ignore", invalid="ignore"):
-        near = np.where(np.abs(x) < 1e-4, x * x / 2 * (1 - x / 3 + x * x / 12), x + np.expm1(-x))
+        near = np.where(np.abs(x) < _SERIES_REACH, x * x / 2 * (1 - x / 3 + x * x / 12), x + np.expm1(-x))
         terms = np.where(x > -1, p * near, p * x - p + q)
     return np.where(x == -np.inf, q, np.where(x == np.inf, np.inf, terms)).sum(-1)
 

@@ -306,14 +306,17 @@ def _log_ratio_moments(log_p: Floats, log_q: Floats) -> tuple[Floats, Floats]:
 
 
 def _gutman_limit(log0: Floats, log1: Floats, log_k: Floats) -> tuple[Floats, Floats]:
+    """D and V of `gutman_moments`."""
     x0, x1 = against_mixture(log0, log1, log_k)
     return jensen_shannon(log0, log1, log_k), np.exp(log_k) * variance(log0, x0) + variance(log1, x1)
 
 
 def _moments(n: Floats, dof0: Floats, dof1: Floats, limit: Floats, v: Floats) -> tuple[LimitMoments, LimitMoments]:
+    """Under both hypotheses, from each one's d, and from D and V as in `LimitMoments`."""
     bias0, bias1, limit = np.broadcast_arrays(dof0 / (2 * n), dof1 / (2 * n), limit)
-    return LimitMoments(bias0 + 0.0, bias0 / n), LimitMoments(limit + bias1, (v + bias1) / n)
+    return LimitMoments(bias0.copy()[()], bias0 / n), LimitMoments(limit + bias1, (v + bias1) / n)
 
 
 def _quantile(limit: Floats, v: Floats, n: Floats, probability: Floats) -> Floats:
+    """D + √(V/n) Φ⁻¹(probability)."""
     return limit + np.sqrt(np.where(limit < np.inf, v, 0.0) / n) * ndtri(probability)

@@ -1,9 +1,9 @@
 """Small error probabilities by adaptive importance sampling.
 
-For each hypothesis's `targets`, the `pilot` fits one of the `proposals`, with tilts that `search` finds and that an
-`audit` of further `candidates` adds to, and tunes their `shares`. A proposal's kernels are in `drawing`, `density` and
-`ladders`, with what they share in `kernels`. `simulation` does the run, whose draws `weighing` scores and weighs, and
-`intervals` says how far to trust the weights.
+For each hypothesis's `targets`, the `pilot` fits one of the `proposals`. That mixes tilts that `search` finds with
+fixed `components`, in tuned `shares`, and an `audit` of further `candidates` adds the tilts that it lacks. A proposal's
+kernels are in `drawing`, `density` and `ladders`, with what they share in `kernels`. `simulation` does the run, whose
+draws `weighing` scores and weighs, and `intervals` says how far to trust the weights.
 """
 
 import os

@@ -1,6 +1,6 @@
 """Fitting a proposal to the upper tail of a statistic.
 
-The tilts that the searches find are joined by fixed components, and the mixture's shares are tuned for the least
+The tilts that the searches find are joined by fixed `components`, and the mixture's shares are tuned for the least
 variance. An audit then looks for modes that the mixture misses, and adds tilts for them until it finds no more.
 The pilot's draws are not reused, so a poor fit can cost precision but adds no bias.
 """
@@ -12,24 +12,16 @@ import numpy as np
 from scipy.special import rel_entr
 
 from jaxtest.engine.rare_event.audit import Auditor, Finding, Survey, found_again
-from jaxtest.engine.rare_event.proposals import NOISE, Proposal
-from jaxtest.engine.rare_event.search import TRACE, Tail, depths_of, lawful, search, tilted
+from jaxtest.engine.rare_event.components import RAYS, between, ladder, rays
+from jaxtest.engine.rare_event.proposals import Proposal
+from jaxtest.engine.rare_event.search import Tail, depths_of, search
 from jaxtest.engine.rare_event.shares import SecondMoments, with_floors
-from jaxtest.engine.rare_event.targets import Target, slopes
-from jaxtest.sampling import bits
 from jaxtest.sampling.bits import Seed
 
 CURVE_DEPTH = 22.0  # a whole curve is followed at least to here, a tail of about 1e-106
 DEEPEST = 68.0  # and towards the other hypothesis as far as here, about 1e-1000
 OVERREACH = 1.1  # with goals, it is followed to this many times their depth
 MAX_SEARCHED = 1024  # with more cells than this a search would fit noise, so there is none, and no audit
-MAX_AXES = 6  # a sphere of more is past covering
-RUNGS = 8  # Dirichlet-multinomials of growing variance, which make the ladder
-RAYS = 24  # tilts on the lines towards the other class
-LEAST_COUNT = 1e-3  # that a tilt expects in any column
-BISECTIONS = 8 * 0.5 ** np.arange(12)  # steps in the log of a distance, which find it to 0.4% within exp(±16)
-BETWEEN_PER_CELL, MOST_BETWEEN = 16, 256  # tilts in random directions
-DEPTH_JITTER = 0.3  # and the deviation of their depths from the searches' own
 TUNINGS = 2  # before the audit
 TUNING_SHARE = 16  # a tuning makes one draw for this many trials of the run
 FEWEST_TUNING, MOST_TUNING = 2**12, 2**15  # within these limits
@@ -41,74 +33,6 @@ ROUNDS = 6  # of adding tilts, at most
 SELDOM = 0.004  # a point is seldom drawn if one draw of it would be this share of the run's estimate
 LONG_RUN = 2**18  # trials that repay tables, and the compiling of kernels that use them
 TOLERATED = 0.005  # the share of a tail at such points that is not worth another round
-
-
-def _along(target: Target, directions: np.ndarray, depths: np.ndarray) -> np.ndarray:
-    """Laws ∝ base × exp(s × direction) at these depths, or as deep as each direction goes."""
-
-    def laws_at(log_distances: np.ndarray) -> np.ndarray:
-        return lawful(target, tilted(target.laws, np.exp(log_distances)[:, None, None] * directions), LEAST_COUNT)
-
-    log_distances = np.zeros(len(depths))
-    for step in BISECTIONS:
-        log_distances += np.where(depths_of(target, laws_at(log_distances)) < depths, step, -step)
-    return laws_at(log_distances)
-
-
-def _rays(target: Target, reach: float) -> np.ndarray:
-    """Tilts towards the opposed laws and beyond, of the first group alone and of all, to a depth of `reach`.
-
-    The likelihood ratio errs exactly along the first ray, and Gutman's rule misses along the second.
-    """
-    opposed = target.opposed * (target.laws > 0) + TRACE * target.laws  # for laws that share no symbol
-    direction = slopes(lawful(target, opposed, LEAST_COUNT), target.laws)
-    # How fast each group moves on each line. On the second, a longer sample moves less.
-    paces = np.stack([np.arange(len(target.sizes)) == 0, target.sizes.min() / target.sizes])[..., None]
-    return _along(target, np.tile(paces * direction, (RAYS // 2, 1, 1)), np.linspace(0, reach, RAYS + 1)[1:])
-
-
-def _axes(target: Target, centres: np.ndarray) -> np.ndarray:
-    """Slopes, orthonormal in standard deviations, that span those of `centres` but for each search's own noise."""
-    found = slopes(centres, target.laws)
-    found -= (found * target.laws).sum(axis=-1, keepdims=True)
-    products = np.einsum("jgb,kgb->jk", found * (target.sizes[:, None] * target.laws), found)
-    noise = np.maximum(NOISE**2, products.diagonal() / 10)  # or a tenth of a search's own squared depth
-    axes = [np.zeros_like(target.laws)]
-    mixes = np.eye(len(centres))
-    while np.any(products.diagonal() > noise) and len(axes) <= MAX_AXES:  # Gram and Schmidt
-        longest = np.argmax(products.diagonal() / noise)
-        along = products[longest] / np.sqrt(products[longest, longest])
-        # Averaging every search that points this way leaves less noise in the axis than in any one of them.
-        mix = np.einsum("j,jk->k", along, mixes) / np.sum(along**2)
-        axes.append(np.einsum("k,kgb->gb", mix, found))
-        mixes -= np.outer(along, mix)
-        products -= np.outer(along, along)
-    return np.array(axes)
-
-
-def _between(target: Target, centres: np.ndarray, seed: Seed) -> np.ndarray:
-    """Tilts in random directions of the space that `centres` span, at like depths.
-
-    A statistic of a few features, as the mismatched test is, reaches its tail all over a sphere in their space.
-    The searches find that space, but are too few to cover the sphere.
-    """
-    generator = np.random.default_rng(bits.stream(*seed))
-    count = min(BETWEEN_PER_CELL * target.laws.size, MOST_BETWEEN)
-    axes = _axes(target, centres)
-    directions = np.einsum("ca,agb->cgb", generator.normal(size=(count, len(axes))), axes)
-    depths = generator.choice(depths_of(target, centres), count) + generator.normal(0, DEPTH_JITTER, count)
-    return _along(target, directions, np.maximum(depths, 1))
-
-
-def _ladder(target: Target, reach: float) -> tuple[np.ndarray, np.ndarray]:
-    """Dirichlet parameters and reshuffle widths whose draws lie at every depth up to `reach`."""
-    free = max(int(np.count_nonzero(target.laws)) - len(target.laws), 1)
-    # A width w puts draws at a depth of about √(free × (1 + w)). The first is just past what the base law covers.
-    widths = np.geomspace(1.5 / np.sqrt(free), max(3 * reach**2 / free, 6 / np.sqrt(free)), RUNGS)
-    alphas = target.sizes[:, None] * target.laws / widths[:, None, None]
-    # Those seldom draw a rare symbol. These do: half a count more for each, and last a flat law that favours corners.
-    possible = target.laws > 0
-    return np.concatenate([alphas, alphas[RUNGS // 2 - 1 :: 2] + 0.5 * possible, [0.3 * possible]]), widths
 
 
 class Fit(NamedTuple):
@@ -203,12 +127,12 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
     apart = np.sqrt(2 * target.sizes[0] * rel_entr(target.opposed[0], target.laws[0]).sum().clip(min=0))
     reach = CURVE_DEPTH if len(tail.goals) else float(np.clip(apart, CURVE_DEPTH, DEEPEST))
     if target.laws.size <= MAX_SEARCHED:
-        scatter = Proposal(target, base, *_ladder(target, DEEPEST))
+        scatter = Proposal(target, base, *ladder(target, DEEPEST))
         centres, marks = search(tail, (*seed, "search"), trials, reach, scatter)
-        found = [centres, _between(target, centres, (*seed, "between"))]
+        found = [centres, between(target, centres, (*seed, "between"))]
         reach = max(reach, OVERREACH * float(np.median(depths_of(target, centres))))
-    tilts = np.concatenate([base, _rays(target, reach), *found])
-    proposal = Proposal(target, tilts, *_ladder(target, reach), rays=RAYS)
+    tilts = np.concatenate([base, rays(target, reach), *found])
+    proposal = Proposal(target, tilts, *ladder(target, reach), rays=RAYS)
     is_long = trials >= LONG_RUN
     if is_long:
         proposal.tabulate()
@@ -228,6 +152,6 @@ def fit(tail: Tail, seed: Seed, trials: int) -> Fit:
         fitted = tuned(proposal, turn)
     if not found:
         return fitted
-    searched, between = found
-    spare = np.arange(len(tilts) - len(between), len(tilts))  # reusing places keeps every array's shape
+    searched, random = found
+    spare = np.arange(len(tilts) - len(random), len(tilts))  # reusing places keeps every array's shape
     return _audited(fitted, Auditor(tail, trials, searched, reach), spare, tuned, (*seed, "audit"))

@@ -1,7 +1,8 @@
 """Finding the likeliest ways in which a statistic gets large, from nothing but the order of its values.
 
 Many small cross-entropy searches (Rubinstein and Kroese, 2004) start from scattered places, so that each way gets
-a tilt of its own. A law's `depth` is √(2 n KL) from the base law: the distance in standard deviations.
+a tilt of its own. A law's `depth` is √(2 n KL) from the base law: the distance in standard deviations. A step's `bar`
+is the height that a draw must reach for the search to move towards it.
 """
 
 import itertools
@@ -131,23 +132,23 @@ class _Searches:
         log_excess = log_excess.reshape(shape)
         cells = cells.reshape(*target.laws.shape, *shape)
         remaining = (self.depths - depths_of(target, centres)) / np.sqrt(temperatures)
-        levels = self.levels(heights, log_excess > -np.inf, remaining)
+        bars = self.bars(heights, log_excess > -np.inf, remaining)
         log_tilts = np.einsum("sgc,gcsd->sd", slopes(centres, target.laws), cells)
         log_weights = (log_excess - log_tilts) / temperatures[:, None]
-        weights = self.flattened(np.where(heights >= levels[:, None], log_weights, -np.inf))
+        weights = self.flattened(np.where(heights >= bars[:, None], log_weights, -np.inf))
         means = np.einsum("sd,gcsd->sgc", weights, cells) + TRACE * centres  # a search with no weight stays put
-        return lawful(target, means, 0.5 / self.elite), levels  # half a count among the elite
+        return lawful(target, means, 0.5 / self.elite), bars  # half a count among the elite
 
-    def levels(self, heights: np.ndarray, possible: np.ndarray, remaining: np.ndarray) -> np.ndarray:
+    def bars(self, heights: np.ndarray, possible: np.ndarray, remaining: np.ndarray) -> np.ndarray:
         """The goal if enough draws reach it, else a quantile that moves a search by the `remaining` deviations."""
         ordered = np.sort(heights, axis=1)
         searches = np.arange(self.count)
         kept = (ndtr(-np.clip(remaining, -LONGEST_STEP, LONGEST_STEP)) * possible.sum(axis=1)).astype(int)
-        levels = ordered[searches, -np.maximum(kept, 1)]
+        bars = ordered[searches, -np.maximum(kept, 1)]
         # On a plateau that quantile leaves too many in. A search that must climb takes the next value up.
-        above = ordered[searches, np.minimum((ordered <= levels[:, None]).sum(axis=1), self.draws - 1)]
-        stuck = ((ordered >= levels[:, None]).sum(axis=1) > PLATEAU * kept) & (remaining > 0)
-        return np.minimum(np.where(stuck, above, levels), self.goals)
+        above = ordered[searches, np.minimum((ordered <= bars[:, None]).sum(axis=1), self.draws - 1)]
+        stuck = ((ordered >= bars[:, None]).sum(axis=1) > PLATEAU * kept) & (remaining > 0)
+        return np.minimum(np.where(stuck, above, bars), self.goals)
 
     def flattened(self, log_weights: np.ndarray) -> np.ndarray:
         """Weights capped at the least of the `elite` heaviest, so that no mean rests on a few draws."""
@@ -156,7 +157,7 @@ class _Searches:
         return np.exp(np.minimum(log_weights - cap, 0))
 
     def run(self, scatter: Proposal) -> tuple[np.ndarray, np.ndarray]:
-        """Each search's final law and level: hot while they still travel, then cooled, then averaged."""
+        """Each search's final law and bar: hot while they still travel, then cooled, then averaged."""
         steps = itertools.count()
         centres = self.start(scatter)
         depths = depths_of(self.target, centres)
@@ -172,9 +173,9 @@ class _Searches:
             temperatures = np.maximum(temperatures / COOLING, 1)
             centres, _ = self.improve(centres, temperatures, next(steps))
         for part in AVERAGING:
-            means, levels = self.improve(centres, np.ones(self.count), next(steps))
+            means, bars = self.improve(centres, np.ones(self.count), next(steps))
             centres = centres + part * (means - centres)
-        return centres, levels
+        return centres, bars
 
 
 def search(tail: Tail, seed: Seed, trials: int, reach: float, scatter: Proposal) -> tuple[np.ndarray, np.ndarray]:
@@ -189,5 +190,5 @@ def search(tail: Tail, seed: Seed, trials: int, reach: float, scatter: Proposal)
     depths = np.append(np.full(aimed, np.inf), np.linspace(0, reach, count - aimed + 1)[1:])
     batches = np.array_split(np.arange(count), min(math.ceil(count * draws * cells / BATCH), count))
     found = [_Searches(tail, (*seed, int(at[0])), draws, goals[at], depths[at]).run(scatter) for at in batches]
-    centres, levels = map(np.concatenate, zip(*found, strict=True))
-    return centres, levels[aimed:]
+    centres, bars = map(np.concatenate, zip(*found, strict=True))
+    return centres, bars[aimed:]

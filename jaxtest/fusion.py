@@ -80,7 +80,7 @@ def _least_two_of_both(one: tuple[Array, ...], other: tuple[Array, ...]) -> tupl
     return least, second
 
 
-def _least_two(array: Array) -> tuple[Array, ...]:
+def _least_two(array: Array, apart: bool) -> tuple[Array, ...]:
     """Along the first axis, by a knockout tournament."""
     if len(array) > WRITTEN_OUT:
         last = jnp.array(jnp.nan, array.dtype)
@@ -91,13 +91,15 @@ def _least_two(array: Array) -> tuple[Array, ...]:
         return _least_two_of_both(among(rows[:half]), among(rows[half:])) if half else (array[rows[0]],)
 
     everyone = range(len(array))
+    if not apart:
+        return among(everyone)
     return unfused(array, lambda: among(everyone)[0]), unfused(array, lambda: among(everyone)[1])
 
 
-def sorted_rows(array: Array) -> Array:
+def sorted_rows(array: Array, *, apart: bool = True) -> Array:
     """Two or more rows of floats, sorted along the first axis with NaNs last. XLA's own sort does not vectorise.
 
-    The two least are found apart, since often no others are used, and XLA then drops the rest.
+    The two least are found first, since often no others are used, and XLA then drops the rest. `apart` is as above.
     """
 
     def insert(index: Array, kept: Array) -> Array:
@@ -105,7 +107,7 @@ def sorted_rows(array: Array) -> Array:
         return _in_order(kept, moved_up)[0]
 
     by_insertion = lax.fori_loop(0, len(array), insert, jnp.full_like(array, jnp.nan))
-    return jnp.concatenate([*(row[None] for row in _least_two(array)), by_insertion[2:]])
+    return jnp.concatenate([*(row[None] for row in _least_two(array, apart)), by_insertion[2:]])
 
 
 def unfused(witness: Any, compute: Callable[[], Array]) -> Array:

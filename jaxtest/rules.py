@@ -46,10 +46,6 @@ def _distances(x: Array, train: Array) -> Array:
     return _by_class(two_sample_loss, x, train) / _length(x, train)
 
 
-def _sequential_at_most(x: Array, train: Array) -> Array:
-    return _least_other(_by_class(two_sample_loss_at_most, x, train))
-
-
 def _with_priors(logs: Array, priors: Array | float) -> Array:
     if jnp.shape(priors) not in ((), logs.shape[-1:]):
         raise ValueError(f"priors must have a weight for each of the {logs.shape[-1]} classes, not {jnp.shape(priors)}")
@@ -67,6 +63,26 @@ def _log_posterior(logs: Array) -> Array:
     behind = jnp.where(leads == 0, 0, jnp.exp(leads)).sum(axis=-1, keepdims=True)
     level = real(leads == 0).sum(axis=-1, keepdims=True) - 1  # other classes with the same lead
     return jnp.where(logs == -jnp.inf, logs, leads - jnp.log1p(behind + level))
+
+
+@checked
+def _best_of_wald(x: Values, laws: Values, *, priors: Values = 1.0) -> Array:
+    """By one product, in which an impossible symbol costs the largest float, since 0 × ∞ would be NaN."""
+    largest = jnp.finfo(float).max
+    surprises = jnp.minimum(-log(real(laws)), largest).reshape(len(laws), -1)
+    ordered = jnp.sort(-_with_priors(-(surprises @ real(x).ravel()), priors))
+    lead = ordered[1] - ordered[0]
+    return jnp.where(ordered[1] > largest / 2, jnp.inf, lead)
+
+
+@checked
+def _over_sequential(x: Values, train: Values) -> Array:
+    return jnp.sort(_by_class(two_sample_loss_at_most, x, train))[..., 1]
+
+
+@checked
+def _over_unnikrishnan(x: Values, train: Values) -> Array:
+    return _over_sequential(x, train) / _length(x, train)[..., 0]
 
 
 @checked
@@ -94,6 +110,7 @@ def likelihood(x: Values, laws: Values, *, priors: Values = 1.0) -> Array:
     return _log_posterior(_with_priors(_by_class(_log_likelihood, x, laws), priors))
 
 
+@with_ceiling(_best_of_wald)
 @checked
 def wald(x: Values, laws: Values, *, priors: Values = 1.0) -> Array:
     """L_j less the largest of the others: with looks, Wald's (1945) sequential probability ratio test.
@@ -169,7 +186,7 @@ def none_of_these(x: Values, train: Values) -> Array:
     return -_distances(x, train)
 
 
-@with_ceiling(lambda x, train: _sequential_at_most(x, train) / _length(x, train))
+@with_ceiling(_over_unnikrishnan)
 @checked
 def unnikrishnan(x: Values, train: Values) -> Array:
     """The least h_i of the other classes: the nearest class, once all the rest are ruled out (Unnikrishnan, 2015).
@@ -221,7 +238,7 @@ def gutman(x: Values, train: Values, *, radius: Values) -> Array:
     return jnp.minimum(radius - distances, _least_other(distances) - radius)
 
 
-@with_ceiling(_sequential_at_most)
+@with_ceiling(_over_sequential)
 @checked
 def sequential(x: Values, train: Values) -> Array:
     """n times `unnikrishnan`: with looks, sequential classification from training data.

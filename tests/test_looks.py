@@ -192,7 +192,7 @@ def test_a_ceiling_is_just_over_its_rule(rule, size):
     train = generator.multinomial(size, laws)
     x = np.concatenate([train, generator.multinomial(size, laws[0], 200), generator.multinomial(1, laws[1], 5)])
     with in_float64():
-        excess = np.asarray(ceiling_of(rule)(jnp.asarray(x), jnp.asarray(train)) - rule(x, train))
+        excess = np.asarray(ceiling_of(rule)(x, train) - rule(x, train).max(axis=-1))
     assert excess.min() > 0
     assert excess.max() < 1e-12 * size
 

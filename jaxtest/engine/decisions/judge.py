@@ -66,7 +66,10 @@ class Judge:
 
     def best_at_most(self, slots: Mapping[str, Array]) -> Array:
         """The largest score [lanes] or a little more, and NaN if any score is."""
-        return fold_rows(jnp.maximum, (self.ceiling or self.rule).score(stacked(slots, jnp.stack)))
+        counts = stacked(slots, jnp.stack)
+        if self.ceiling:
+            return self.ceiling.score(counts, apart=False)
+        return fold_rows(jnp.maximum, self.rule.score(counts))
 
     def nearest_stop(self, passed: Array) -> Array:
         """The score under which a trial is sure to pass no more thresholds than it has, at any look."""

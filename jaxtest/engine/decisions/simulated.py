@@ -56,7 +56,7 @@ def _block_shape(model_width: int, classes: int, trials: int, tuning: Tuning, ha
         tiles = ACCELERATOR_TILES if has_looks else 1
         return tiles, block // tiles
     lanes = min(block, int(np.clip(power_of_two_under(TILE_SCORES // classes), FEWEST_LANES, MOST_LANES)))
-    return block // lanes, lanes
+    return block // lanes, lanes - lanes // 16  # rows that lie a power of two apart would compete for a place in cache
 
 
 def _next_steps(steps: int, stopped: float) -> int:
@@ -97,7 +97,8 @@ class Run:
         self.shape = _block_shape(self.draws.width, model.classes or 1, trials, job.tuning, bool(model.looks))
         quick = replace(Judge.quick(job, rule), rule=self._with_tables(rule))
         if model.looks and (ceiling := ceiling_of(rule.origin.function)):
-            quick = replace(quick, ceiling=self._with_tables(prepare(model, {rule.name: ceiling})[rule.name]))
+            (bound,) = prepare(replace(model, classes=None), {rule.name: ceiling}).values()
+            quick = replace(quick, ceiling=self._with_tables(bound))
         self.quick = once_a_device(lambda: quick)
         self.careful = once_a_device(lambda: Judge.careful(job, rule))
 

@@ -118,7 +118,7 @@ class Bound:
             self, constants=[*program.jaxpr.consts, of_laws, *of_constants, *self.constants], program=program
         )
 
-    def score(self, counts: Mapping[str, Array]) -> Array:
+    def score(self, counts: Mapping[str, Array], *, apart: bool = True) -> Array:
         """The statistic [lanes] or scores [M, lanes], in float64, of counts [|A|, lanes]. For use inside a kernel."""
         program = self.program
         arrays = [counts[name] for name in program.inputs]
@@ -130,8 +130,9 @@ class Bound:
                 lanes.Varying(part.astype(program.dtype) if name in SAMPLES else part)
                 for name, part in zip(program.inputs, parts, strict=True)
             ]
-            (value,) = lanes.run(program.jaxpr, self.constants + inputs, parts[0].shape[-1], self.tuning.on_cpu)
-            return lanes.broadcast(value, program.result_shape, parts[0].shape[-1]).astype(jnp.float64)
+            count = parts[0].shape[-1]
+            (value,) = lanes.run(program.jaxpr, self.constants + inputs, count, self.tuning.on_cpu, apart=apart)
+            return lanes.broadcast(value, program.result_shape, count).astype(jnp.float64)
 
         tile = lanes.tile_size(program.jaxpr, SCRATCH_BLOCKS * self.tuning.block, self.tuning.on_cpu)
         if trials <= tile:

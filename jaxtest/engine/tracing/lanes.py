@@ -57,7 +57,7 @@ def _is_short_fold(equation: JaxprEqn) -> bool:
     return bool(is_short) and (equation.primitive.name != "reduce_sum" or operand.ndim > 1)
 
 
-def _apply(lanes: int, on_cpu: bool, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def _apply(lanes: int, on_cpu: bool, apart: bool, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
     if on_cpu and equation.primitive.name == "dot_general" and equation.params["precision"] == HIGHEST:
         equation = equation.replace(params=equation.params | {"precision": None})  # as in `fusion.product`
     name = equation.primitive.name
@@ -74,11 +74,11 @@ def _apply(lanes: int, on_cpu: bool, equation: JaxprEqn, inputs: list[Any]) -> l
     elif tuned and name in VECTORISED:
         outputs = [VECTORISED[name](*arrays)]
     elif on_cpu and _is_short_fold(equation):
-        outputs = [fold_rows(FOLDS[name], arrays[0], params["axes"][0])]
+        outputs = [fold_rows(FOLDS[name], arrays[0], params["axes"][0], apart=apart)]
     elif tuned and name == "reduce_sum" and params["axes"] == (arrays[0].ndim - 2,) and arrays[0].size:
         outputs = [sum_rows(arrays[0], -2)]
     elif tuned and name == "sort" and len(arrays) == 1 and result.ndim == 1 and 2 <= result.size <= MOST_INSERTED:
-        outputs = [sorted_rows(arrays[0])]
+        outputs = [sorted_rows(arrays[0], apart=apart)]
     elif name == "reshape" and params["dimensions"] is None:
         outputs = [arrays[0].reshape(*result.shape, lanes)]
     elif name == "broadcast_in_dim":
@@ -91,9 +91,12 @@ def _apply(lanes: int, on_cpu: bool, equation: JaxprEqn, inputs: list[Any]) -> l
     return list(map(Varying, outputs))
 
 
-def run(jaxpr: Jaxpr, inputs: Sequence[Any], lanes: int, on_cpu: bool) -> list[Any]:
-    """The outputs of `jaxpr`, given its constants and then its arguments, some of which are `Varying`."""
-    return traces.interpret(jaxpr, inputs, functools.partial(_apply, lanes, on_cpu))
+def run(jaxpr: Jaxpr, inputs: Sequence[Any], lanes: int, on_cpu: bool, *, apart: bool = True) -> list[Any]:
+    """The outputs of `jaxpr`, given its constants and then its arguments, some of which are `Varying`.
+
+    `apart` is as for `fusion.fold_rows`. A function that never spreads a sum over rows again is quicker without.
+    """
+    return traces.interpret(jaxpr, inputs, functools.partial(_apply, lanes, on_cpu, apart))
 
 
 def tile_size(jaxpr: Jaxpr, room: int, on_cpu: bool) -> int:

@@ -209,8 +209,8 @@ def tabulated(bound: Bound, cases: Sequence[Mapping[str, Source]], trials: int, 
     """
     program = bound.program
     kinds = {type(source) for case in cases for source in case.values()}
-    is_chain = kinds == {Transitions} and not program.result_shape
-    widest = program.shape if is_chain else (*program.result_shape, program.shape[-1])
+    is_chain = kinds == {Transitions} and len(program.shape) == 2 and not program.result_shape
+    widest = max(program.shape, (*program.result_shape, program.shape[-1]), key=len)
     work = trials * math.prod(widest)
     if work < LEAST_WORK or not (is_chain or kinds == {Multinomial}):
         return bound

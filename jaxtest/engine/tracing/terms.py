@@ -55,9 +55,15 @@ class _Totals(NamedTuple):
     term: Term
 
 
+def _totals(counts: Any) -> Any:
+    """[..., 1]. Rows are summed as integers, which are half as wide, and a vector as it is, which `lanes` prefers."""
+    dtype = jnp.int32 if counts.ndim > 1 else counts.dtype
+    return counts.astype(dtype).sum(axis=-1, keepdims=True, dtype=dtype)
+
+
 def variables_of(counts: Sequence[Any]) -> list[Any]:
     """Those of one trial."""
-    return [*counts, *(each.astype(jnp.int32).sum(axis=-1, keepdims=True, dtype=jnp.int32) for each in counts)]
+    return [*counts, *(_totals(each) for each in counts)]
 
 
 def _adds_leading_axes(broadcast: JaxprEqn, ndim: int) -> bool:

@@ -173,6 +173,11 @@ def compare(about: Row, ours: Callable[[int], jt.Confusion], peers: dict[str, An
     return about | {"jaxtest ns": mine} | found | {"times faster": min(times.values()) / mine, "compile s": cold - warm}
 
 
+def trials_for(in_quick_run: float, quick: bool) -> int:
+    """A full run is twenty times as long, and has at least a million trials."""
+    return int(in_quick_run if quick else max(20 * in_quick_run, 1e6))
+
+
 def fixed(classes: int, size: int, n: int, quick: bool) -> Row:
     laws = RANDOM.dirichlet(np.full(size, 3), classes)
     threshold = size / n
@@ -184,7 +189,7 @@ def fixed(classes: int, size: int, n: int, quick: bool) -> Row:
     peers = {"NumPy": numpy_classes, "Numba": numba_classes}
     peers = {name: functools.partial(peer, laws, n, threshold) for name, peer in peers.items()}
     about: Row = {"job": "Unnikrishnan", "classes": classes, "symbols": size, "n": n}
-    return compare(about, ours, peers, int((2e7 if quick else 4e8) / (classes * (classes + 5) * size)), quick)
+    return compare(about, ours, peers, trials_for(2e7 / (classes * (classes + 5) * size), quick), quick)
 
 
 def sequential(classes: int, size: int, n_train: int, quick: bool) -> Row:
@@ -203,8 +208,7 @@ def sequential(classes: int, size: int, n_train: int, quick: bool) -> Row:
     peers = {name: functools.partial(peer, laws, n_train, threshold) for name, peer in peers.items()}
     length = ours(2**12).samples.value.mean()
     about: Row = {"job": f"sequential, N = {n_train}" if n_train else "Wald", "classes": classes, "symbols": size}
-    work = (1e7 if quick else 3e8) / (5 if n_train else 1)
-    return compare(about | {"n": length}, ours, peers, int(work / (length * classes**2)), quick)
+    return compare(about | {"n": length}, ours, peers, trials_for(1e7 / (length * classes**2), quick), quick)
 
 
 def with_mean(job: str, rows: list[Row]) -> list[Row]:

@@ -61,12 +61,19 @@ def _judged(judge: Judge, counts: Mapping[str, Array], looks: Any, passed: Array
 def first_look(judge: Judge, counts: Mapping[str, Array], passed: Array, used: int) -> tuple[Array, Array, Array]:
     """For the first `used` tiles: the decisions [M, T], what each trial has passed, and whether any is in doubt."""
 
+    empty = jnp.zeros((*judge.rule.program.result_shape, len(judge.thresholds)))
+
+    def of_tile(counts: Mapping[str, Array], passed: Array) -> tuple[Array, Array]:
+        if not judge.ceiling:
+            return _judged(judge, counts, 0, passed)
+        all_short = (judge.best_at_most(counts) < judge.nearest_stop(passed)).all()
+        return lax.cond(all_short, lambda: (empty, passed), lambda: _judged(judge, counts, 0, passed))
+
     def add(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         decided, passed = carry
-        more, after = _judged(judge, _tile(counts, index), 0, _tile(passed, index))
+        more, after = of_tile(_tile(counts, index), _tile(passed, index))
         return decided + more, _with_tile(passed, after, index)
 
-    empty = jnp.zeros((*judge.rule.program.result_shape, len(judge.thresholds)))
     decided, passed = lax.fori_loop(0, used, add, (empty, passed))
     return decided, passed, passed.min() < 0
 

@@ -1,7 +1,10 @@
 """`confusion` by plain simulation. Trials are addressed by number, so no way of cutting them up changes a count."""
 
+import collections
 import functools
 import math
+import threading
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -33,6 +36,7 @@ FEWEST_LANES, MOST_LANES = 32, 2**11  # in such a tile
 ACCELERATOR_TILES = 8  # in a pool with looks, which shrinks by whole tiles
 UNIT_BLOCKS = 8  # at most, in a unit of work
 ENOUGH_UNITS = 16  # for the threads to share evenly
+EVEN_BLOCKS = 2  # a run has a multiple of this many blocks, filled alike, so that threads end together
 FIRST_STEPS = 8  # looks before a pool is first packed
 LOOKS_A_CALL = 6  # packing a trial and judging it in full costs about as much as this many looks
 
@@ -78,6 +82,11 @@ def _numbered(first: int, count: int, finished: int, shape: tuple[int, int]) -> 
 _stacked = kernel(lambda rows: jnp.stack(rows, axis=1))
 
 
+def _kind(pool: Pool) -> Hashable:
+    """What a spare pool must share with this one: its shape, its device and its thread."""
+    return pool.passed.shape, jax.default_device.value, threading.get_ident()
+
+
 class Run:
     """The first `trials` of the random stream `seed`, for one rule."""
 
@@ -101,6 +110,7 @@ class Run:
             quick = replace(quick, ceiling=self._with_tables(bound))
         self.quick = once_a_device(lambda: quick)
         self.careful = once_a_device(lambda: Judge.careful(job, rule))
+        self._spare_rooms: dict[Hashable, list[Pool]] = collections.defaultdict(list)
 
     def _with_tables(self, rule: Bound) -> Bound:
         """A rule or its ceiling, with its terms looked up wherever that pays."""
@@ -118,12 +128,15 @@ class Run:
     def answers(self, stage: str, span: Span, confidence: float) -> Answers:
         """Does the run."""
         block = math.prod(self.shape)
-        unit = block * int(np.clip(self.trials // (block * ENOUGH_UNITS), 1, UNIT_BLOCKS))
+        blocks = math.ceil(self.trials / block)
+        blocks += -blocks % EVEN_BLOCKS if blocks > 1 else 0
+        filled = math.ceil(self.trials / blocks / self.shape[1]) * self.shape[1]  # trials in each block
+        unit = filled * int(np.clip(blocks // ENOUGH_UNITS, 1, UNIT_BLOCKS))
         starts = range(0, self.trials, unit)
 
         def work(index: int) -> Tally:
             trials = range(starts[index], min(starts[index] + unit, self.trials))
-            blocks = (trials[at : at + block] for at in range(0, len(trials), block))
+            blocks = (trials[at : at + filled] for at in range(0, len(trials), filled))
             return functools.reduce(Tally.add, map(self._block, blocks))
 
         empty = self._empty(len(self.job.model.hypotheses))
@@ -178,7 +191,7 @@ class Run:
         )
         packing = packed(first, filled, self.finished, self.job.tuning)
         pool = first = first._replace(counts={slot: counts.astype(jnp.int32) for slot, counts in first.counts.items()})
-        room = pools.room_like(pool)
+        room = self._room_like(pool)
         steps = FIRST_STEPS
         for _ in self.lengths[1:]:  # each call takes the hindmost trials at least one look further
             if not packing.count or packing.earliest == len(self.lengths) - 1:
@@ -189,14 +202,20 @@ class Run:
             growers = {slot: self.draws.grower(names[slot], int(self.increments[look])) for slot in self.growing}
             settings = np.array([filled, last, min(steps if judge.margins else 1, last + 1 - look)], np.int32)
             moved, found, stops = pools.later_looks(judge, growers, pool, room, found, packing.places, settings)
-            room = pools.room_like(pool) if pool is first else pool  # other hypotheses need the first one's counts
+            room = self._room_like(pool) if pool is first else pool  # other hypotheses need the first one's counts
             pool = moved
             packing = packed(pool, filled, self.finished, self.job.tuning)
             if packing.has_doubt:
                 tally = tally.add(self._doubts(judge, pool, filled, hypothesis))
             steps = _next_steps(int(settings[-1]), int(stops) / filled)
         decided, changes = jax.device_get(found)
+        self._spare_rooms[_kind(room)] += [each for each in (room, pool) if each is not first]
         return tally.add(Tally(decided.T, changes.cumsum(axis=1)[:, :-1].T))
+
+    def _room_like(self, pool: Pool) -> Pool:
+        """A pool to overwrite. One that has been used is quicker, since fresh memory has to be mapped page by page."""
+        spare = self._spare_rooms[_kind(pool)]
+        return spare.pop() if spare else pools.room_like(pool)
 
     def _doubts(self, judge: Judge, pool: Pool, filled: int, hypothesis: int) -> Tally:
         """The rest of the tally of a pool's trials in doubt, which are drawn again for a careful judge."""

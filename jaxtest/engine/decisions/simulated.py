@@ -33,6 +33,8 @@ from jaxtest.tuning import SHRINK, Tuning, power_of_two_under
 
 TILE_SCORES = 2**14  # in a CPU's tile of trials
 FEWEST_LANES, MOST_LANES = 32, 2**11  # in such a tile
+BLOCK_COUNTS = 2, 8  # the least and the most in a block, over `Tuning.block`. Between them, a CPU's block has
+ENOUGH_TRIALS = 2**15  # to hide the calls, of which there are several for each class
 ACCELERATOR_TILES = 8  # in a pool with looks, which shrinks by whole tiles
 UNIT_BLOCKS = 8  # at most, in a unit of work
 ENOUGH_UNITS = 16  # for the threads to share evenly
@@ -53,7 +55,9 @@ class Tally(NamedTuple):
 
 def _block_shape(model_width: int, classes: int, trials: int, tuning: Tuning, has_looks: bool) -> tuple[int, int]:
     """(tiles, lanes), where a trial draws `model_width` counts and gets a score for each of the `classes`."""
-    block = power_of_two_under(max(2 * tuning.block // model_width, FEWEST_LANES))
+    fewest, most = (times * tuning.block // model_width for times in BLOCK_COUNTS)
+    block = np.clip(ENOUGH_TRIALS, fewest, most) if tuning.on_cpu else fewest
+    block = power_of_two_under(max(block, FEWEST_LANES))
     while block >= SHRINK * max(trials, FEWEST_LANES):
         block //= SHRINK
     if not tuning.on_cpu:

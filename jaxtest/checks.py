@@ -1,30 +1,19 @@
 """Validation of what users pass in, with messages that name the argument."""
 
-import functools
-import inspect
 import numbers
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any, cast
 
 import jax
 import numpy as np
 
 from jaxtest.labels import (
-    LAWS,
     SAMPLES,
-    align,
-    align_squares,
     alphabet_of,
-    depth,
     labelled,
-    labelled_like,
     read,
-    read_square,
-    refuse_crossed_rows,
     rounding_of,
-    unlabelled,
 )
-from jaxtest.labels.stacks import STACKS, in_class_order, names_of
 
 MAX_SYMBOLS = 10**6
 MAX_SAMPLES = 10**9
@@ -37,8 +26,6 @@ NARROW_TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2, "float32": 1e-5}  # for 
 SUM_ROUNDING = 1e-15  # a law whose sum is this near 1 is left alone, so one that is checked twice keeps its bits
 DECIMALS_TOLERANCE = 1e-12  # short decimals are what was meant only if their sum is this near 1
 LOOKS_LIKE_A_LAW = 0.02  # fractions whose sum is this near 1 are not taken for counts
-
-PSEUDOCOUNTS = ("smoothing", "prior")  # the arguments that are one number for all symbols, or one for each
 
 FLOAT64_ROUNDING = 2.0**-53
 # For each narrow float type: its bits of precision, and the most digits of a decimal that is taken to be meant.
@@ -217,96 +204,3 @@ def check_transitions(name: str, array: np.ndarray) -> None:
     """Refuse matrices that are not transition counts. A row may be empty."""
     check_square(name, array.shape)
     check_counts(name, array.reshape(*array.shape[:-2], -1))
-
-
-def as_operand(name: str, values: Any, of_transitions: bool = False) -> Any:
-    """An argument of a pure function as an array, checked as far as its name and its values allow."""
-    if name in SAMPLES + LAWS + PSEUDOCOUNTS:
-        values = (read_square if of_transitions else read)(name, values)
-    array: Any = jax.numpy.asarray(values) if is_traced(values) else as_numbers(name, values)
-    if of_transitions and _runs_over_symbols(name, array):
-        check_square(name, array.shape)
-    if is_traced(values):
-        return array
-    if name in SAMPLES:
-        (check_transitions if of_transitions else check_counts)(name, array)
-    elif name in LAWS:
-        check_laws(name, array, CALL_TOLERANCE, getattr(values, "dtype", None))
-    elif np.isnan(array).any():
-        raise ValueError(f"{name} is NaN")
-    elif name in ("smoothing", "order", "ratio") and np.any(array < 0):
-        raise ValueError(f"{name} must not be negative, but is {values}")
-    elif name in ("prior", "priors") and np.any(array <= 0):
-        raise ValueError(f"{name} must be positive, but is {values}")
-    return values if isinstance(values, jax.Array | float | int) else labelled_like(values, array)
-
-
-def _runs_over_symbols(name: str, operand: Any) -> bool:
-    """Whether the last axis of this argument is the alphabet."""
-    if name in PSEUDOCOUNTS:
-        return alphabet_of(operand) is not None or np.shape(operand)[-1:] not in ((), (1,))
-    return name in SAMPLES + LAWS
-
-
-def check_one_alphabet(operands: dict[str, Any]) -> None:
-    """Refuse counts, laws and pseudo-counts whose last axes differ."""
-    sizes = {name: np.shape(value)[-1:] for name, value in operands.items() if _runs_over_symbols(name, value)}
-    if len(set(sizes.values())) > 1 or () in sizes.values():
-        found = ", ".join(f"{name} has shape {np.shape(operands[name])}" for name in sizes)
-        hint = "; for a sequence of symbols, use jaxtest.count_symbols" if set(sizes) & set(SAMPLES) else ""
-        if set(sizes) & set(PSEUDOCOUNTS):
-            hint = "; pseudo-counts are one number, or one for each symbol"
-        raise ValueError(f"the last axes must have the same length, the alphabet's, but {found}{hint}")
-
-
-def nan_when[Function: Callable[..., Any]](cause: str) -> Callable[[Function], Function]:
-    """Record why a statistic can be NaN on valid counts, for the engine's error to say."""
-
-    def mark(statistic: Function) -> Function:
-        vars(statistic)["nan_when"] = cause
-        return statistic
-
-    return mark
-
-
-def checked[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile a pure function, behind a door that takes any array-like and checks arguments by their names.
-
-    One that takes a stack with a row for each class gets transition counts if those rows are matrices.
-    """
-    return _behind_door(function, lambda given: any(depth(given.get(name)) == 3 for name in STACKS))
-
-
-def checked_transitions[Function: Callable[..., Any]](function: Function) -> Function:
-    """As `checked`, for a function of transition counts and matrices."""
-    return _behind_door(function, lambda _: True)
-
-
-def _behind_door[Function: Callable[..., Any]](function: Function, takes_squares: Callable[[Any], bool]) -> Function:
-    signature = inspect.signature(function)
-
-    @jax.jit
-    @functools.wraps(function)
-    def compiled(**operands: Any) -> Any:
-        return function(**jax.tree.map(jax.numpy.asarray, operands))  # NumPy arrays get here under disable_jit
-
-    @functools.wraps(function)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        given = signature.bind(*args, **kwargs).arguments
-        for stack in given.keys() & STACKS:
-            rows = len(given[stack]) if depth(given[stack]) else 0
-            given = in_class_order(given, names_of(given[stack]) or tuple(range(rows)))
-        is_square = takes_squares(given)
-        operands = {name: as_operand(name, value, is_square) for name, value in given.items()}
-        if not is_square:
-            refuse_crossed_rows(given, operands)
-        unaligned = {name: value for name, value in operands.items() if _runs_over_symbols(name, value)}
-        over_symbols = align_squares(unaligned) if is_square else align(unaligned)
-        operands |= over_symbols
-        check_one_alphabet(operands)
-        result = compiled(**{name: unlabelled(value) for name, value in operands.items()})
-        if function.__name__ == "tilt":  # the one whose result runs over the symbols
-            return labelled(result, alphabet_of(over_symbols["p0"]) or alphabet_of(over_symbols["p1"]))
-        return result
-
-    return cast(Function, call)

@@ -60,7 +60,10 @@ class Classes:
         names = names_of(laws) or tuple(range(count))
         if train_laws is not None:
             groups["train_laws"] = one_each("train_laws", train_laws, names)
-        given = {f"{group}[{index}]": law for group, each in groups.items() for index, law in enumerate(each)}
+        keys = {"laws": names, "train_laws": names, "strangers": range(len(groups["strangers"]))}
+        given = {
+            f"{group}[{keys[group][index]!r}]": law for group, each in groups.items() for index, law in enumerate(each)
+        }
         checked = iter(on_one_alphabet(given).values())
         found = {group: tuple(next(checked) for _ in each) for group, each in groups.items()}
         is_one_size = not isinstance(n_train, Mapping) and not np.ndim(n_train)

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtest.checks import Values, checked
+from jaxtest.calls import checked
+from jaxtest.checks import Values
 from jaxtest.numerics import deviance, finite_or_zero, log, log_ratio, power_deviance, real
 from jaxtest.symbol_sums import symbol_sum
 

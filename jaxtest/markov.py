@@ -11,8 +11,9 @@ from typing import Any
 from jax import Array
 
 from jaxtest import stats
+from jaxtest.calls import checked_transitions
 from jaxtest.chains import OnSymbols
-from jaxtest.checks import Values, checked_transitions
+from jaxtest.checks import Values
 from jaxtest.losses import fit_loss, sample_size, surprise, two_sample_loss
 from jaxtest.numerics import real, total
 from jaxtest.sampling.keyed import sample_transitions

@@ -12,8 +12,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
+from jaxtest.calls import checked
 from jaxtest.ceilings import with_ceiling
-from jaxtest.checks import Values, checked
+from jaxtest.checks import Values
 from jaxtest.losses import fit_loss, sample_size, surprise, two_sample_loss, two_sample_loss_at_most
 from jaxtest.numerics import log, real, total
 

@@ -12,7 +12,8 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array
 
-from jaxtest.checks import Values, checked, nan_when
+from jaxtest.calls import checked, nan_when
+from jaxtest.checks import Values
 from jaxtest.counts import lumpable
 from jaxtest.divergences import pooling_loss
 from jaxtest.losses import Pair, fit_loss, paired, sample_size, surprise

@@ -25,6 +25,14 @@ def power_of_two_under(number: int) -> int:
     return 1 << max(int(number), 1).bit_length() - 1
 
 
+def power_over(number: int, base: int) -> int:
+    """The least power of `base` that is over `number`. Arrays are padded so, for the same reason."""
+    power = 1
+    while power <= number:
+        power *= base
+    return power
+
+
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Tuning:

@@ -12,7 +12,7 @@ import jaxtest as jt
 PACKAGE = Path(jt.__file__).parent
 FLOORS = [
     "labels checks numerics fusion symbol_sums tuning laws counts samples features sampling divergences mismatched "
-    "losses paths chains sequences ceilings",
+    "losses paths chains sequences ceilings calls",
     "stats rules markov theory",
     "sources model problem classes estimates levels results confusions engine",
     "cli __init__ __main__ sweep plot planning",

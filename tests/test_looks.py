@@ -208,3 +208,10 @@ def test_a_ceiling_changes_no_count_and_a_wrapper_has_none():
     assert 0.01 < found["own"].rejection.value[1].min() < 0.99
     np.testing.assert_array_equal(found["own"].stops.value, found["wrapper"].stops.value)
     np.testing.assert_allclose(found["own"].matrix.value, found["wrapper"].matrix.value, rtol=1e-12)
+
+
+def test_walds_ceiling_is_its_best_score_even_where_a_symbol_is_impossible(x64):
+    laws = [[0.5, 0.5, 0], [0.2, 0.3, 0.5], [0, 0.1, 0.9]]
+    rule = functools.partial(jt.rules.wald, priors=[1, 5, 2])
+    for x in [0, 4, 0], [3, 1, 0], [1, 0, 1], [7, 2, 9], [0, 0, 1]:
+        assert ceiling_of(rule)(x, laws) == pytest.approx(rule(x, laws).max(), rel=1e-14)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from jaxtest.checks import Values, as_probability
+from jaxtest.checks import Values, as_levels
 from jaxtest.engine import curves, devices, evaluate, model_of
 from jaxtest.engine.aiming import aimed
 from jaxtest.engine.job import Job, Method, check_method
@@ -222,7 +222,7 @@ def compare(
     baseline = next(iter(bound)) if baseline is None else baseline
     if len(bound) < 2 or baseline not in bound:
         raise ValueError(f"compare needs the baseline {baseline!r} and another statistic, but has {list(bound)}")
-    levels = [as_probability("levels", level) for level in np.atleast_1d(levels)]
+    levels = as_levels(levels)
     given = curves.Given.for_each(bound, thresholds)
     asked = [each.asked for each in given.values() if each.asked is not None]
     if asked and [len(each) for each in asked] != [len(asked[0])] * len(bound):

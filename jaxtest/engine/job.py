@@ -121,6 +121,15 @@ class Job:
         """The sizes that its statistics were prepared for."""
         return next(iter(self.statistics.values())).tuning
 
+    @property
+    def given(self) -> np.ndarray:
+        """The distinct `thresholds`, ascending, of which there may be none."""
+        return np.unique([] if self.thresholds is None else self.thresholds)
+
+    def span(self, statistic: int, done: float = 0) -> Span:
+        """The part of the progress that is left for the statistic with that number, once a share of it is `done`."""
+        return (statistic + done) / len(self.statistics), (statistic + 1) / len(self.statistics)
+
     @cached_property
     def _saved(self) -> dict[str, np.ndarray]:
         """Every stage's tally so far. It is of use only to the same statistics, in order, cut into the same units."""

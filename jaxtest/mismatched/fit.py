@@ -10,7 +10,8 @@ from jax import Array
 from jax.custom_derivatives import SymbolicZero
 from jax.typing import DTypeLike
 
-from jaxtest.checks import as_numbers, as_operand, check_one_alphabet, is_traced, nan_when
+from jaxtest.calls import as_operand, check_one_alphabet, nan_when
+from jaxtest.checks import as_numbers, is_traced
 from jaxtest.features import check_size
 from jaxtest.labels import align, unlabelled
 from jaxtest.mismatched.newton import Optimizer, is_newton

@@ -7,21 +7,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxtest.calls import check_one_alphabet
 from jaxtest.chains import Law, Markov, OnSymbols, array_of
 from jaxtest.checks import (
-    LAWS,
     MAX_SAMPLES,
-    SAMPLES,
     Values,
     as_law,
     as_numbers,
     check_counts,
-    check_one_alphabet,
     check_transitions,
 )
 from jaxtest.engine import Method, Question, Statistic, p_values
 from jaxtest.estimates import Estimate
-from jaxtest.labels import align, align_squares, alphabet_of, labelled
+from jaxtest.labels import LAWS, SAMPLES, align, align_squares, alphabet_of, labelled
 from jaxtest.model import Model
 from jaxtest.problem import model_with
 from jaxtest.sources import Hypergeometric, source_of

@@ -65,7 +65,7 @@ def _mean(chances: Estimate) -> Estimate:
     thresholds, hypotheses = chances.value.shape
     if not hypotheses:
         return Estimate.from_logs(np.full(thresholds, np.nan))
-    logs = [logsumexp(each, axis=1) - np.log(hypotheses) for each in _logs(chances)]
+    logs = [logsumexp(each, axis=1) - np.log(hypotheses) for each in chances.logs]
     return Estimate.from_logs(*np.minimum(logs, 0))
 
 
@@ -85,12 +85,9 @@ def _worst(errors: Estimate, *, is_exact: bool) -> Estimate:
 
 def _chances(*estimates: Estimate) -> list[Any]:
     """The values that go with `_names`."""
-    return [part for scale in (_ends, _logs) for estimate in estimates for part in scale(estimate)]
+    rows = [*map(_ends, estimates), *(estimate.logs for estimate in estimates)]
+    return [part for row in rows for part in row]
 
 
 def _ends(estimate: Estimate) -> tuple[Any, ...]:
     return estimate.value, estimate.low, estimate.high
-
-
-def _logs(estimate: Estimate) -> tuple[Any, ...]:
-    return estimate.log_value, estimate.log_low, estimate.log_high

@@ -15,11 +15,11 @@ import numpy as np
 
 from jaxtest import markov, rules, stats
 from jaxtest.chains import Markov
-from jaxtest.checks import SAMPLES
 from jaxtest.engine import probes
 from jaxtest.engine.tracing.binding import KNOWN_LAWS
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.fingerprints import runs_foreign_code
+from jaxtest.labels import SAMPLES
 from jaxtest.labels.stacks import in_class_order
 from jaxtest.model import TEST_SAMPLES
 from jaxtest.sweep.families import stack

@@ -6,14 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from jaxtest.engine.job import Job
 from jaxtest.estimates import Estimate, Frequency
 from jaxtest.model import Model
-
-
-def thresholds_of(job: Job) -> np.ndarray:
-    """The job's thresholds, which ascend."""
-    return np.asarray(job.thresholds)
 
 
 def lengths_of(model: Model) -> np.ndarray:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxtest.engine.decisions.answers import Answers, thresholds_of
+from jaxtest.engine.decisions.answers import Answers
 from jaxtest.engine.decisions.judge import CAREFUL_LANES, Judge, Settler, refuse
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.exact import Exact
@@ -74,7 +74,7 @@ def run(job: Job, rule: Bound) -> Answers:
     model = job.model
     types = Types(model, model.slots(rule.samples))
     walks = types.walks()
-    judges = Settler(job, rule)
+    judges = Settler(job, Judge.quick(job, rule))
     units = Units(types.count, job.tuning.lanes(rule.width, types.count / STEPS), STEPS)
 
     def visit(judge: Judge, stretches: Stretches) -> tuple[np.ndarray, np.ndarray]:
@@ -95,7 +95,7 @@ def run(job: Job, rule: Bound) -> Answers:
             log_sums = np.logaddexp(log_sums, more)
         return log_sums
 
-    empty = np.full((len(model.hypotheses), *rule.program.result_shape, len(thresholds_of(job)) + 1), -math.inf)
+    empty = np.full((len(model.hypotheses), *rule.program.result_shape, len(job.given) + 1), -math.inf)
     log_sums = job.fold("types", units.number, work, np.logaddexp, empty, (0, 1))
     decided = log_sums_onwards(log_sums[..., 1:])
     rejected = np.logaddexp.accumulate(np.logaddexp.reduce(log_sums[..., :-1], axis=1, keepdims=True), axis=-1)

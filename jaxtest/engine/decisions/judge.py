@@ -122,9 +122,9 @@ _verdict = kernel(Judge.verdict)
 class Settler:
     """Judges trials whose counts the host holds, and leaves none in doubt."""
 
-    def __init__(self, job: Job, rule: Bound) -> None:
-        self.quick = Judge.quick(job, rule)
-        self.careful = functools.cache(lambda: Judge.careful(job, rule))
+    def __init__(self, job: Job, quick: Judge) -> None:
+        self.quick = quick
+        self.careful = functools.cache(lambda: Judge.careful(job, quick.rule))
 
     def verdict(self, slots: Mapping[str, np.ndarray], look: int = 0) -> Verdict:
         """In NumPy, on the counts [..., trials] of each slot. Raises ValueError if a score is NaN."""

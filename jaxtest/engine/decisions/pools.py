@@ -60,7 +60,6 @@ def _judged(judge: Judge, counts: Mapping[str, Array], looks: Any, passed: Array
 @kernel
 def first_look(judge: Judge, counts: Mapping[str, Array], passed: Array, used: int) -> tuple[Array, Array, Array]:
     """For the first `used` tiles: the decisions [M, T], what each trial has passed, and whether any is in doubt."""
-
     empty = jnp.zeros((*judge.rule.program.result_shape, len(judge.thresholds)))
 
     def of_tile(counts: Mapping[str, Array], passed: Array) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from jaxtest.engine.decisions.answers import Answers, thresholds_of
-from jaxtest.engine.decisions.judge import Settler
+from jaxtest.engine.decisions.answers import Answers
+from jaxtest.engine.decisions.judge import Judge, Settler
 from jaxtest.engine.exact import Exact
 from jaxtest.engine.exact.listed import growths
 from jaxtest.engine.exact.walks import Types
@@ -65,13 +65,13 @@ class _Recursion:
         self.job = job
         self.tests, training = _split(job.model, rule)
         self.training = Types(job.model, training)
-        self.settler = Settler(job, rule)
+        self.settler = Settler(job, Judge.quick(job, rule))
         self.start = Paths.start(self.tests, job.model.looks[-1])
-        self.step = max(1, int(ROOM / _most_carried(job.model, self.tests, len(thresholds_of(job)))))
+        self.step = max(1, int(ROOM / _most_carried(job.model, self.tests, len(job.given))))
 
     def empty(self) -> Tally:
         model = self.job.model
-        shape = len(thresholds_of(self.job)), len(model.hypotheses)
+        shape = len(self.job.given), len(model.hypotheses)
         return Tally(np.full((*shape, (model.classes or 0) + 1), -np.inf), np.full((*shape, len(model.looks)), -np.inf))
 
     def work(self, unit: int) -> Tally:

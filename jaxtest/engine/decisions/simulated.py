@@ -14,7 +14,7 @@ import numpy as np
 
 from jaxtest.ceilings import ceiling_of
 from jaxtest.engine.decisions import pools
-from jaxtest.engine.decisions.answers import Answers, lengths_of, thresholds_of
+from jaxtest.engine.decisions.answers import Answers, lengths_of
 from jaxtest.engine.decisions.draws import Drawn, Draws, once_a_device
 from jaxtest.engine.decisions.judge import CAREFUL_LANES, Judge, refuse
 from jaxtest.engine.decisions.packing import packed
@@ -92,11 +92,11 @@ def _kind(pool: Pool) -> Hashable:
 
 
 class Run:
-    """The first `trials` of the random stream `seed`, for one rule."""
+    """The first `trials` of the random stream `seed`, for the rule of a `quick` judge."""
 
-    def __init__(self, job: Job, rule: Bound, seed: Seed, trials: int) -> None:
+    def __init__(self, job: Job, quick: Judge, seed: Seed, trials: int) -> None:
         self.job = job
-        self.rule = rule
+        self.rule = rule = quick.rule
         self.trials = trials
         model = job.model
         self.slots = model.slots(rule.samples)
@@ -105,10 +105,10 @@ class Run:
         self.lengths = lengths_of(model)
         self.increments = np.diff(self.lengths, prepend=0)
         self.ends = np.flatnonzero(np.diff(self.increments, append=0))  # of each stretch of equal increments
-        self.finished = len(thresholds_of(job))
+        self.finished = len(job.given)
         self.draws = Draws(job, model.draws_of(self.slots), seed, trials)
         self.shape = _block_shape(self.draws.width, model.classes or 1, trials, job.tuning, bool(model.looks))
-        quick = replace(Judge.quick(job, rule), rule=self._with_tables(rule))
+        quick = replace(quick, rule=self._with_tables(rule))
         if model.looks and (ceiling := ceiling_of(rule.origin.function)):
             (bound,) = prepare(replace(model, classes=None), {rule.name: ceiling}).values()
             quick = replace(quick, ceiling=self._with_tables(bound))
@@ -246,13 +246,14 @@ class Run:
 
 def run(job: Job, rule: Bound, method: MonteCarlo) -> Answers:
     """The answers of the job's one rule. A width applies to every entry of the matrix."""
+    quick = Judge.quick(job, rule)
 
     def planning_run(count: int, stage: str) -> list[Estimate]:
-        matrix = Run(job, rule, (method.seed, stage), count).answers(stage, (0, 0), method.confidence).matrix
-        can_reject = thresholds_of(job) > -np.inf
+        matrix = Run(job, quick, (method.seed, stage), count).answers(stage, (0, 0), method.confidence).matrix
+        can_reject = job.given > -np.inf
         return [matrix[:, :, :-1], matrix[can_reject, :, -1]]
 
     trials = method.trials
     if method.width is not None:
         trials = Precision(method.width, method.relative, method.confidence).planned(planning_run, trials)
-    return Run(job, rule, (method.seed, "run"), trials).answers("run", (0, 1), method.confidence)
+    return Run(job, quick, (method.seed, "run"), trials).answers("run", (0, 1), method.confidence)

@@ -12,8 +12,8 @@ from jax import Array
 from scipy.special import logsumexp
 
 from jaxtest.engine.decisions import simulated
-from jaxtest.engine.decisions.answers import Answers, lengths_of, thresholds_of
-from jaxtest.engine.decisions.judge import Settler
+from jaxtest.engine.decisions.answers import Answers, lengths_of
+from jaxtest.engine.decisions.judge import Judge, Settler
 from jaxtest.engine.job import Job, Span
 from jaxtest.engine.rare_event import RareEvent, pilot, warn_of_few_trials
 from jaxtest.engine.rare_event.intervals import KINDS, Side, falling_tail, kinds_of, with_undrawn
@@ -119,7 +119,7 @@ class _Aim:
 
 def _aims(job: Job, settler: Settler, is_rare: np.ndarray) -> Iterator[_Aim]:
     """For the entries [T, H, M + 1] that are rare. Leading with any score at all is a tail of its own."""
-    is_lowest = thresholds_of(job) == -np.inf
+    is_lowest = job.given == -np.inf
     for hypothesis, answer in np.argwhere(is_rare.any(axis=0)).tolist():
         for among in is_lowest, ~is_lowest:
             if len(places := np.flatnonzero(is_rare[:, hypothesis, answer] & among)):
@@ -134,15 +134,16 @@ def _completed(logs: np.ndarray, is_likeliest: np.ndarray) -> np.ndarray:
 
 def run(job: Job, rule: Bound, method: RareEvent) -> Answers:
     """The answers of the job's one rule."""
-    plain = simulated.Run(job, rule, (method.seed, "run"), method.trials).answers("plain", (0, 0), method.confidence)
+    quick = Judge.quick(job, rule)
+    plain = simulated.Run(job, quick, (method.seed, "run"), method.trials).answers("plain", (0, 0), method.confidence)
     value = plain.matrix.value
     logs = plain.matrix.logs
     is_likeliest = np.arange(value.shape[-1]) == value.argmax(axis=-1, keepdims=True)
     is_rare = (value < ENOUGH_HITS / method.trials) & ~is_likeliest
-    never_rejects = thresholds_of(job) == -np.inf
+    never_rejects = job.given == -np.inf
     is_rare[never_rejects, :, -1] = False
     logs[:, never_rejects, :, -1] = -np.inf
-    aims = list(_aims(job, Settler(job, rule), is_rare)) if is_rare.any() else []
+    aims = list(_aims(job, Settler(job, quick), is_rare)) if is_rare.any() else []
     ends = np.linspace(0, 1, len(aims) + 1).tolist()
     wide = []
     for index, aim in enumerate(aims):

@@ -12,6 +12,7 @@ from jax import Array
 from jaxtest.model import Model
 from jaxtest.paths import Growth, Paths, log_most, log_visited
 from jaxtest.sources import Multinomial, Transitions
+from jaxtest.tuning import power_over
 
 QUICKLY_LISTED = 10**7  # types on the way, up to which listing them is the way to count them
 MOST_COUNTS = 2**27  # in a list
@@ -105,6 +106,6 @@ class ListedSample:
 
     def walk(self, linear: bool) -> ListWalk:
         """What the device needs to step through these types."""
-        padding = 4 ** math.ceil(self.count.bit_length() / 2) - self.count
+        padding = power_over(self.count, 4) - self.count
         counts, log_mass = (np.pad(each, [(0, 0)] * (each.ndim - 1) + [(0, padding)]) for each in self._listed)
         return ListWalk(np.int32(self.count), counts, log_mass)

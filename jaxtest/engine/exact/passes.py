@@ -108,7 +108,7 @@ class Enumeration:
         self.job = job
         self.stage = stage
         self.levels = levels if job.whole_curve else ()
-        self.span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
+        self.span = job.span(stage)
         self.types = Types(job.model, bound.samples)
         self.count = self.types.count
         self.walks = self.types.walks()
@@ -176,7 +176,7 @@ class Enumeration:
             return self.values_in(units.stretches(unit))
 
         found = self.job.fold(f"values{self.stage}", units.number, work, Listing.merged, listing.EMPTY, self.span)
-        given = np.unique([] if self.job.thresholds is None else self.job.thresholds)
+        given = self.job.given
         tally = self.tied(found, given)
         return Bins(tally, np.zeros(len(tally.low), bool), given, given), Summary.of(found.tally())
 

@@ -24,6 +24,7 @@ from jaxtest.fusion import lookup, sum_rows, unfused
 from jaxtest.model import Model
 from jaxtest.numerics import deviance, log, log_gamma_remainder, log_ratio
 from jaxtest.paths import Growth
+from jaxtest.tuning import power_over
 
 type Positions = dict[str, Any]  # a `Position` for each sample, or for a chain a `listed.Place`
 
@@ -215,7 +216,7 @@ class _Sample:
 
     def _factors(self, following: np.ndarray) -> np.ndarray:
         """`Walk.factors`. Of `moved` counts of one symbol, one goes to the next symbol and the rest to the first."""
-        moved = np.arange(8 ** math.ceil(self.size.bit_length() / 3)).clip(1, self.size)  # few shapes to compile
+        moved = np.arange(power_over(self.size, 8)).clip(1, self.size)
         logs = self.logs[:, self.support, None]
         first = logs[:, :1]
         log_ways = np.log(moved) * (self.support < self.support[-1])[:, None]

@@ -12,7 +12,7 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from jaxtest.checks import MAX_TRIALS, as_count, as_probability
+from jaxtest.checks import MAX_TRIALS, as_count, as_levels, as_probability
 from jaxtest.engine import curves
 from jaxtest.engine.distributions import Distributions
 from jaxtest.engine.job import Job
@@ -66,7 +66,7 @@ class MonteCarlo:
             seed=as_count("seed", self.seed, least=0, limit=math.inf),
             confidence=as_probability("confidence", self.confidence),
             width=None if self.width is None else as_probability("width", self.width),
-            levels=tuple(as_probability("levels", level) for level in np.atleast_1d(self.levels)),
+            levels=as_levels(self.levels),
         )
         if self.width is None and (self.relative or self.levels):
             raise ValueError("relative and levels say where a width applies, so they need a width")

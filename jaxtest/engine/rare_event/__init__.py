@@ -118,9 +118,8 @@ class RareEvent:
         size = bound.program.shape[-1]
         routes: list[Found] = []
         if size >= FEWEST_SUMMED and (tilters := tilters_of(job.model, bound)):
-            span = stage / len(job.statistics), (stage + 1) / len(job.statistics)
             sampled = Sampled(job, tilters, self.trials, self.seed, levels)
-            routes.append(sampled.distributions(f"pairs{stage}", span, self.confidence))
+            routes.append(sampled.distributions(f"pairs{stage}", job.span(stage), self.confidence))
         if not routes or (size <= MOST_SEARCHED and _count_wide(job, routes[0], levels)):
             simulation = Simulation(job, targets_of(job.model, bound), self.trials, self.seed, levels)
             routes.append(simulation.distributions(stage, self.confidence))
@@ -131,7 +130,7 @@ def _asked(job: Job, null: Weighted | Tails, levels: tuple[float, ...]) -> np.nd
     """The places on the curve of the job's thresholds and of the `levels`."""
     thresholds = null.points.thresholds
     places = np.searchsorted(-null.at_least().log_value, -np.log(levels))
-    places = np.append(places, thresholds.searchsorted([] if job.thresholds is None else job.thresholds))
+    places = np.append(places, thresholds.searchsorted(job.given))
     return np.intersect1d(places, range(1, len(thresholds)))  # at -inf nothing is in doubt
 
 

@@ -98,8 +98,7 @@ class Simulation:
         statistic = targets[0].bound
         typical = job.map(len(targets), lambda index: _typical(targets[index], (seed, "typical", index)))
         tolerance = Ties.witnessed(statistic, job.thresholds, typical).tolerance
-        given = np.zeros(0) if job.thresholds is None else job.thresholds
-        goals = np.unique(tolerance.under(np.append(given, self._thresholds_at(levels, targets[0]))))
+        goals = np.unique(tolerance.under(np.append(job.given, self._thresholds_at(levels, targets[0]))))
         goals = goals[goals > -np.inf]
         tails = [Tail(targets[0], 1, goals), *(Tail(each, -1, np.nextafter(-goals, np.inf)) for each in targets[1:])]
         self.fits = job.map(len(tails), lambda index: pilot.fit(tails[index], (seed, "pilot", index), trials))
@@ -122,8 +121,7 @@ class Simulation:
         """Does the run. Its tally has a row for each kind of weight and each target, the targets running fastest."""
         count = len(self.fits)
         empty = Tally.empty(KINDS * count, self.binning.size), Summary.empty(count)
-        stages = len(self.job.statistics)
-        span = (stage + PILOT_SHARE) / stages, (stage + 1) / stages
+        span = self.job.span(stage, PILOT_SHARE)
         tally, summary = self.job.fold(f"weights{stage}", -(-self.trials // self.unit), self._work, merge, empty, span)
         bins = tally.grouped(self.ties)
         points, first_bins = bins.points()

@@ -14,6 +14,7 @@ from jaxtest.engine.sums.tilts import Tilt
 from jaxtest.fusion import lookup
 from jaxtest.sampling import alias, bits, tables
 from jaxtest.sampling.bits import Seed
+from jaxtest.tuning import power_over
 
 LANES = 2**12
 PARTNERS = 4  # right halves that a left one is paired with, at most. They stand for all that match it.
@@ -91,7 +92,7 @@ class Pairer:
             own = starts[widths == width]
             tables.fill(table, own, own, width, lambda _, entries: chances[entries.astype(int)])
         layout = np.column_stack([starts, log_widths]).astype(np.int32)[np.append(left, right)]
-        layout = np.resize(layout, (8 ** -(-len(layout).bit_length() // 3), 2))  # few shapes to compile
+        layout = np.resize(layout, (power_over(len(layout), 8), 2))
         self.rows = _Rows(layout, table, placed(terms.values), placed(tilt.heights), placed(terms.keys))
 
     def pairs(self, seed: Seed, draws: int) -> Pairs:

@@ -174,7 +174,7 @@ class Sampled:
         hypotheses = job.map(count, lambda index: _Hypothesis(tilters[index], (seed, index)))
         null = hypotheses[0]
         self.centres = [len(each.centres) for each in hypotheses]
-        self.given = np.unique([] if job.thresholds is None else job.thresholds)
+        self.given = job.given
         at_levels = [ladder.at_level(null.tilter, null.median, null.first_step(1), level) for level in levels]
         goals = np.unique(np.concatenate([self.given, *at_levels])) if len(self.given) or levels else None
         self.rungs = job.map(count, lambda index: hypotheses[index].rungs(-1 if index else 1, goals, trials))

@@ -99,7 +99,7 @@ class Summed:
 
     def distributions(self, job: Job, levels: tuple[float, ...], span: Span) -> list[Tails] | None:
         """None if a given threshold is out of reach, or with none given the middle of the curve."""
-        given = np.unique([] if job.thresholds is None else job.thresholds)
+        given = job.given
         points = {}
         for done, threshold in enumerate(given[np.isfinite(given)], 1):
             if (found := self._point(threshold, GIVEN)) is None:

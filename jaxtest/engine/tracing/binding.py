@@ -11,11 +11,11 @@ import numpy as np
 from jax import Array
 
 from jaxtest.chains import OnSymbols
-from jaxtest.checks import FLOAT64_ROUNDING, SAMPLES
+from jaxtest.checks import FLOAT64_ROUNDING
 from jaxtest.engine import devices
 from jaxtest.engine.tracing import programs, widths
 from jaxtest.engine.tracing.bound import Bound, Origin, Statistic
-from jaxtest.labels import on_alphabet, rounding_of
+from jaxtest.labels import SAMPLES, on_alphabet, rounding_of
 from jaxtest.model import TEST_SAMPLES, Model
 from jaxtest.symbol_sums import plain_sums
 from jaxtest.tuning import Tuning

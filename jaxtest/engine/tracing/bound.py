@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxtest.checks import SAMPLES
 from jaxtest.counts import is_lumpable
 from jaxtest.engine import devices
 from jaxtest.engine.tracing import lanes, ordering, programs, rounding
 from jaxtest.engine.tracing.programs import Program
 from jaxtest.fusion import in_tiles
+from jaxtest.labels import SAMPLES
 from jaxtest.tuning import Tuning
 
 type Statistic = Callable[..., Any]

@@ -20,9 +20,9 @@ import numpy as np
 from jax import Array
 from jax.extend.core import Jaxpr, JaxprEqn
 
-from jaxtest.checks import SAMPLES
 from jaxtest.engine.tracing import traces
 from jaxtest.engine.tracing.programs import MOST_KEPT, Program
+from jaxtest.labels import SAMPLES
 
 type Meters = dict[tuple[int, ...], Array]
 

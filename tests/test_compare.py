@@ -56,6 +56,7 @@ def test_exact_differences():
     np.testing.assert_allclose(differences(jt.Exact())[0], [TRUTH] * 3, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_paired_intervals_cover_and_are_narrower():
     paired, unpaired = np.transpose([differences(jt.MonteCarlo(4000, seed)) for seed in range(200)], (1, 2, 0, 3))
     np.testing.assert_allclose(paired[0], unpaired[0], atol=1e-12)

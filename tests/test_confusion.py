@@ -72,6 +72,7 @@ def closest_by_hand():
 CLOSEST = jt.Classes(COINS, 6, [3, 9, 6], train_laws=COINS[::-1], strangers=[[0, 1]])
 
 
+@pytest.mark.slow
 @each_method
 @pytest.mark.parametrize("scale", [1, 1e-200])
 def test_ties_on_paper_share_the_decision_and_reach_the_threshold(method, scale):
@@ -156,6 +157,7 @@ def test_exact_keeps_the_logs_of_entries_under_the_smallest_float():
     np.testing.assert_allclose(result.error.log_value, expected, rtol=1e-11)
 
 
+@pytest.mark.slow
 def test_threads_tables_and_an_accelerators_sizes_change_no_count(monkeypatch):
     problem = jt.Classes([[0.5, 0.3, 0.2], [0.2, 0.5, 0.3], [0.3, 0.2, 0.5]], 9, [5, 6, 4])
     count = functools.partial(run, problem, jt.rules.none_of_these, jt.MonteCarlo(50_001), thresholds=[-0.2, -0.05])
@@ -245,6 +247,7 @@ def test_bad_input_names_its_cause(call, message):
         call()
 
 
+@pytest.mark.slow
 @each_method
 @pytest.mark.parametrize("looks", [None, [1, 2, 3, 4]])
 def test_a_nan_names_its_counts(method, looks):
@@ -295,6 +298,7 @@ def test_the_rules_follow_their_definitions(seed):
     assert np.array_equal(decided, [(h <= radius) & ((h <= radius).sum() == 1) for radius in radii])
 
 
+@pytest.mark.slow
 def test_a_sample_that_no_class_can_give_is_rejected():
     problem = jt.Classes([[1, 0, 0], [0.5, 0.5, 0]], 3, strangers=[[0, 0, 1]])
     for rule in jt.rules.wald, jt.rules.likelihood:
@@ -302,6 +306,7 @@ def test_a_sample_that_no_class_can_give_is_rejected():
         np.testing.assert_allclose(matrix, [[1, 0, 0], [1 / 8, 7 / 8, 0], [0, 0, 1]])
 
 
+@pytest.mark.slow
 def test_the_exponents_of_theory_are_the_slopes_of_exact_errors():
     def slope(problem_at, rule, n):
         logs = [run(problem_at(each), rule, jt.Exact()).bayes_error().log_value[0] for each in (n, 2 * n)]
@@ -317,6 +322,7 @@ def test_the_exponents_of_theory_are_the_slopes_of_exact_errors():
     assert found == pytest.approx(jt.theory.outlier_exponent(laws[0], laws[2]), rel=0.01)
 
 
+@pytest.mark.slow
 def test_rejection_turns_at_its_limit():
     laws = [[0.9, 0.1], [0.5, 0.5], [0.2, 0.8]]
     limits = jt.theory.rejection_limit(laws, 3)
@@ -324,6 +330,7 @@ def test_rejection_turns_at_its_limit():
     np.testing.assert_allclose(result.rejection.value.diagonal(), 0.5, atol=0.04)
 
 
+@pytest.mark.slow
 @each_method
 def test_each_rule_may_have_its_own_thresholds_and_a_run_resumes(method):
     rules = {"once": closest, "twice": lambda x, train: 2 * closest(x, train)}
@@ -345,6 +352,7 @@ def test_classes_that_are_named_by_numbers_are_matched_by_name():
     assert (problem.n_train, problem.train_laws[0].tolist()) == ((9, 3), [0.7, 0.3])
 
 
+@pytest.mark.slow
 def test_what_is_bound_to_a_rule_is_matched_by_class():
     laws = {"a": [0.8, 0.2], "b": [0.3, 0.7]}
     priors = pd.Series({"b": 0.1, "a": 0.9})

@@ -71,7 +71,7 @@ def test_statistics_lower_for_cuda(as_if_on_a_gpu):
 
 def test_tabulated_statistics_lower_for_cuda(as_if_on_a_gpu):
     plain = prepare(jt.Problem(P0, P1, 9, 9).model, {"g": jt.stats.gutman})["g"]
-    bound = tabulation.tabulated(plain, dict.fromkeys(plain.samples, Multinomial(P0, 9)), 10**6)
+    bound = tabulation.tabulated(plain, [dict.fromkeys(plain.samples, Multinomial(P0, 9))], 10**6)
     counts = dict.fromkeys(bound.samples, np.ones((1, 5, 64), np.int32))
     assert lower_for_cuda(blocks.score_counts, bound, counts).shape == (64,)
     row, build = np.ones(5, np.int32), jax.jit(tabulation._entries.__wrapped__, static_argnums=(0, 1, 2))
@@ -106,7 +106,7 @@ def test_a_statistic_is_the_same_program_for_new_laws(rule):
 def test_cpu_kernels_avoid_what_xla_does_not_vectorise(rule):
     with devices.settings(jax.devices("cpu")[0]):
         bound = tabulation.tabulated(
-            prepare(jt.Problem(P0, P1, 50).model, {"r": rule})["r"], {"x": Multinomial(P0, 50)}, 10**7
+            prepare(jt.Problem(P0, P1, 50).model, {"r": rule})["r"], [{"x": Multinomial(P0, 50)}], 10**7
         )
         text = blocks.score_counts.lower(bound, {"x": np.ones((4, 5, 4096), np.int32)}, 4).compile().as_text()
     assert " dot(" in text

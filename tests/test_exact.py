@@ -202,6 +202,7 @@ def test_infinities_and_nan_of_either_sign_have_their_own_bins(x64, cuts):
     assert bins[-1] == binning.size - 1
 
 
+@pytest.mark.slow
 def test_in_bins_too_nan_is_an_error_only_where_it_can_happen(binned):
     def rule(x):
         return jnp.where((x[0] == 1) & (x[1] == 2), jnp.nan, x[0] + jnp.sqrt(x[1]))

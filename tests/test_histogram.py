@@ -42,6 +42,7 @@ def case(name, problem, statistic, thresholds, trials=100_001, slow=True):
     return pytest.param(problem, statistic, thresholds, trials, id=name, marks=[pytest.mark.slow] * slow)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("problem", "statistic", "thresholds", "trials"),
     [
@@ -67,6 +68,7 @@ def test_the_same_errors_and_moments(both, problem, statistic, thresholds, trial
     assert found["s"].auc.value == pytest.approx(expected["s"].auc.value, abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_same_permutation_test(both):
     counts = {"x": [30, 20, 25, 15, 10], "train0": [22, 18, 20, 25, 15]}
     expected, found = both(lambda: jt.p_value(jt.stats.gutman, jt.MonteCarlo(100_000), **counts))

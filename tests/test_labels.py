@@ -143,6 +143,7 @@ def test_every_door_matches_labels(door):
     np.testing.assert_allclose(door(X, P0, P1, SCORES), door(PLAIN_X, PLAIN0, PLAIN1, PLAIN_SCORES), rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_features_follow_their_labels():
     assert jt.theory.degrees_of_freedom({"a": 0.5, "b": 0.5, "c": 0.0}, {"c": 1, "a": 0, "b": 0}) == 0
     cells = jt.features.indicators({"cat": "mammal", "ant": "insect", "bee": "insect"})
@@ -200,6 +201,7 @@ def mean_of(statistic, p0=P0, p1=P1):
     return jt.evaluate(jt.Problem(p0, p1, 1), {"s": statistic}, jt.Exact())["s"].moments[0].mean
 
 
+@pytest.mark.slow
 def test_bound_and_closed_over_arrays_follow_the_problem():
     series, scores = pd.Series(X), pd.Series(SCORES)
     expected = 0.5 * 0.9 + 0.3 * 0.8 + 0.2 * 0.3  # one sample lies 1 - q0 from the training type

@@ -88,6 +88,7 @@ def over_sequences():
     return matrix, stops
 
 
+@pytest.mark.slow
 @each_method
 @pytest.mark.parametrize("doubt", [None, 0.2], ids=["as witnessed", "with much in doubt"])
 def test_training_data_is_drawn_once_and_each_threshold_stops_by_itself(method, doubt, monkeypatch):
@@ -108,6 +109,7 @@ def test_one_look_equals_none(method):
     np.testing.assert_array_equal(once.matrix.value, never.matrix.value)
 
 
+@pytest.mark.slow
 @each_method
 def test_a_rule_that_waits_for_the_last_look_equals_one_that_has_no_other(method):
     def patient(xs):
@@ -118,6 +120,7 @@ def test_a_rule_that_waits_for_the_last_look_equals_one_that_has_no_other(method
     assert_covers(result.matrix, run(problem, jt.rules.outlier, jt.Exact(), thresholds=0.1).matrix.value)
 
 
+@pytest.mark.slow
 def test_an_accelerators_sizes_change_no_count(monkeypatch):
     count = functools.partial(run, TRAINED, evidence, jt.MonteCarlo(30_001), thresholds=[0.8, 1.5], looks=range(1, 8))
     usual = count()
@@ -139,6 +142,7 @@ def test_finished_trials_are_not_carried_to_the_cap(monkeypatch):
     assert 0.9 < sum(work) / (10**5 * result.samples.value.sum()) < 2
 
 
+@pytest.mark.slow
 def test_the_mean_lengths_interval_covers_at_its_level():
     problem = jt.Classes(COINS, 60)
     options = {"thresholds": 2, "looks": range(1, 61)}
@@ -167,6 +171,7 @@ def test_bad_looks_are_refused(looks, method, message):
         run(TRAINED, evidence, method, thresholds=1, looks=looks)
 
 
+@pytest.mark.slow
 def test_walds_approximations_are_exact_on_a_lattice():
     step = np.log(1.5)
     rule = functools.partial(jt.rules.wald, priors=[1, 1.5**2])  # boundaries at -6 and 2 steps
@@ -214,4 +219,4 @@ def test_walds_ceiling_is_its_best_score_even_where_a_symbol_is_impossible(x64):
     laws = [[0.5, 0.5, 0], [0.2, 0.3, 0.5], [0, 0.1, 0.9]]
     rule = functools.partial(jt.rules.wald, priors=[1, 5, 2])
     for x in [0, 4, 0], [3, 1, 0], [1, 0, 1], [7, 2, 9], [0, 0, 1]:
-        assert ceiling_of(rule)(x, laws) == pytest.approx(rule(x, laws).max(), rel=1e-14)
+        np.testing.assert_allclose(ceiling_of(rule)(x, laws), rule(x, laws).max(), rtol=1e-14)

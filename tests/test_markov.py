@@ -90,6 +90,7 @@ def test_the_sampler_follows_the_exact_law(chain, n, planned):
     assert stats.chi2.sf(2 * rel_entr(found, draws * chances).sum(), 1.2 * len(law)) > 1e-4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("matrix", "n"), [(STICKY.matrix, 40_000), (SPARSE, 5000), (RING, 3000)])
 def test_long_runs_keep_their_level(matrix, n):
     chain = jt.Markov(matrix)
@@ -129,6 +130,7 @@ def test_p_values_of_fit(method):
     assert_covers(jt.p_value(markov.hoeffding, method, x=observed, p0=STICKY), expected)
 
 
+@pytest.mark.slow
 @each_method
 def test_looks_go_on_from_the_chains_state(method):
     chains = [STICKY, LOOSE, jt.Markov([[0.1, 0.9], [1, 0]])]
@@ -178,6 +180,7 @@ def test_sample_size():
     assert alarm <= 0.2 < 0.7 <= power
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("float64", [False, True])
 def test_the_statistics_allow_empty_rows_and_impossible_transitions(float64):
     x = np.array([[4, 2, 0], [1, 3, 0], [0, 0, 0]])

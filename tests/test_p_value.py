@@ -62,6 +62,7 @@ def test_with_both_a_law_and_training_counts_both_samples_are_redrawn():
     assert p.value == pytest.approx(chances[k - j >= 3].sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", SIMULATED)
 @pytest.mark.parametrize(("statistic", "against"), [("hoeffding", {"p0": P0}), ("gutman", {"train0": [14, 7, 4]})])
 def test_simulations_agree_with_the_exact_value(method, statistic, against):
@@ -168,6 +169,7 @@ def test_a_batch_of_binomial_tests():
     np.testing.assert_allclose(p.value, reference.binom.sf(x[..., 0] - 1, x.sum(axis=-1), 0.5), rtol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_batch_of_fishers_tests():
     tables = np.random.default_rng(1).integers(1, 40, (300, 2, 2))
     p = jt.p_value(jt.stats.fisher, jt.Exact(), x=tables[:, 0], train0=tables[:, 1])
@@ -197,6 +199,7 @@ def test_each_row_of_a_batch_is_what_it_is_alone(method, rows, kind):
         np.testing.assert_allclose([found.low, found.value, found.high], [alone.low, alone.value, alone.high], 1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [jt.Exact(), *SIMULATED])
 def test_a_permutation_test_of_a_statistic_that_names_only_x(method):
     p = jt.p_value(first, method, x=[8, 2], train0=[3, 7])

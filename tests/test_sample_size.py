@@ -61,6 +61,7 @@ def universal_miss(n, n_train, a, b, level):
     return 1 - gutman_errors(n, n_train, None, a, b)[0][worst <= level].max(initial=0)
 
 
+@pytest.mark.slow
 def test_a_two_sample_plan_holds_for_every_law():
     settings = {"false_alarm": 0.05, "miss": 0.2, "ratio": 1}
     plan = jt.sample_size(jt.stats.gutman, [0.99, 0.01], [0.7, 0.3], **settings)

@@ -42,6 +42,7 @@ def numbers(row, *names):
     return [float(row[name]) for name in names]
 
 
+@pytest.mark.slow
 def test_errors_of_classes_and_strangers_are_binomial_sums(here):
     laws = {"classes": COINS, "strangers": [[0.35, 0.65], [0.99, 0.01]], "names": ["a", "b", "c"]}
     tables = exact(laws, {"wald": {}}, {"n": 9, "classes": [2, 3]}, thresholds=[1.5, 0.2])
@@ -233,6 +234,7 @@ def test_rejections_under_every_float_are_drawn_from_their_logs(here):
     np.testing.assert_allclose(figure.axes[1].lines[0].get_xydata(), np.c_[[1, 50], expected])
 
 
+@pytest.mark.slow
 def test_only_what_changed_is_done_again(here, evaluated):
     use(here, "looks", "[grid]", "[grid]\nclasses = 3", "[6, 9]", "6")
     here.run()

@@ -18,7 +18,7 @@ import jaxtest as jt
 from jaxtest.engine import devices, prepare
 from jaxtest.engine.exact import tables
 from jaxtest.engine.monte_carlo import blocks
-from jaxtest.engine.tracing import binding, tabulation
+from jaxtest.engine.tracing import binding, tabulation, terms
 from jaxtest.sampling import sampler_for
 from jaxtest.sources import Multinomial
 from jaxtest.tuning import Tuning
@@ -74,8 +74,9 @@ def test_tabulated_statistics_lower_for_cuda(as_if_on_a_gpu):
     bound = tabulation.tabulated(plain, [dict.fromkeys(plain.samples, Multinomial(P0, 9))], 10**6)
     counts = dict.fromkeys(bound.samples, np.ones((1, 5, 64), np.int32))
     assert lower_for_cuda(blocks.score_counts, bound, counts).shape == (64,)
-    row, build = np.ones(5, np.int32), jax.jit(tabulation._entries.__wrapped__, static_argnums=(0, 1, 2))
-    arguments = plain.program, 2, 0, ([], list(row[:2])), tabulation._Window(row, [row] * 2, [row] * 2), row, 0
+    row, build = np.ones(5, np.int32), jax.jit(tabulation._entries.__wrapped__, static_argnums=(0, 1))
+    reader = terms.Reader(plain.program, 2, (5,), (True, True))
+    arguments = reader, 0, ([], list(row[:2])), tabulation._Window(row, [row] * 2, [row] * 2), row, 0
     assert jax.export.export(build, platforms=["cuda"])(*arguments).out_avals[0].shape == (5,)
 
 

@@ -39,8 +39,8 @@ ACCELERATOR_TILES = 8  # in a pool with looks, which shrinks by whole tiles
 UNIT_BLOCKS = 8  # at most, in a unit of work
 ENOUGH_UNITS = 16  # for the threads to share evenly
 EVEN_BLOCKS = 2  # a run has a multiple of this many blocks, filled alike, so that threads end together
-FIRST_STEPS = 8  # looks before a pool is first packed
-LOOKS_A_CALL = 6  # packing a trial and judging it in full costs about as much as this many looks
+FIRST_STEPS = 16  # looks before a pool is first packed
+LOOKS_A_CALL = 14  # packing a trial and judging it in full costs about as much as this many looks
 
 
 class Tally(NamedTuple):

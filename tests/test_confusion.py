@@ -378,3 +378,14 @@ def test_a_posterior_keeps_its_digits_near_certainty():
 def test_the_engines_sort_is_numpys(rows):
     values = np.random.default_rng(rows).choice([-np.inf, -1, 0.5, 2, 3, np.inf, np.nan], (rows, 500))
     np.testing.assert_array_equal(jax.jit(fusion.sorted_rows)(values), np.sort(values, axis=0))
+
+
+@pytest.mark.parametrize("method", [jt.Exact(), jt.MonteCarlo(10**5, confidence=1 - 1e-6)], ids=repr)
+def test_a_rejection_counts_where_two_scores_almost_tie(method):
+    def rule(x):
+        return x[0] * jnp.array([1, 1 + 2.0**-44]) / 3
+
+    result = run(jt.Classes([[0.5, 0.5], [0.2, 0.8]], 9), rule, method, thresholds=1.5)
+    expected = stats.binom.cdf(4, 9, [0.5, 0.2])
+    assert np.all((result.rejection.low[0] < expected + 1e-12) & (expected - 1e-12 < result.rejection.high[0]))
+    assert result.matrix.value[0, :, 0].max() == 0

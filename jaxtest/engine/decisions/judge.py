@@ -21,6 +21,7 @@ from jaxtest.model import stacked
 
 CAREFUL_LANES = 64  # trials in doubt that are judged at a time
 FEW_LANES = 256  # a second size of block, for the many looks that have few trials left
+CLOSE = 2.0**-20  # what a class that may or may not tie adds to the count of leaders, so that one pass finds both
 
 
 class Verdict(NamedTuple):
@@ -97,15 +98,15 @@ class Judge:
         least_close = unfused(best, lambda: best - gap_of_doubt)
 
         def count_leaders() -> Array:
-            """Infinite if a class is close behind, but not surely tied."""
-            marks = jnp.where(values >= least_tied, 1.0, jnp.where(values >= least_close, jnp.inf, 0.0))
+            marks = jnp.where(values >= least_tied, 1.0, jnp.where(values >= least_close, CLOSE, 0.0))
             return fold_rows(jnp.add, marks, apart=False)
 
-        leaders = unfused(best, count_leaders)
+        counted = unfused(best, count_leaders)
+        leaders = jnp.floor(counted)
         share = unfused(best, lambda: 1 / jnp.maximum(leaders, 1))
         reached = self._count_reached(best + error)
         within_doubt = self._count_reached(best + doubt)
-        in_doubt = jnp.isnan(best) | ((within_doubt > passed) & (jnp.isinf(leaders) | (within_doubt > reached)))
+        in_doubt = jnp.isnan(best) | ((within_doubt > passed) & ((counted > leaders) | (within_doubt > reached)))
         return Verdict(reached, jnp.where(values >= least_tied, share, 0), in_doubt)
 
 

@@ -33,8 +33,8 @@ from jaxtest.tuning import SHRINK, Tuning, power_of_two_under
 
 TILE_SCORES = 2**14  # in a CPU's tile of trials
 FEWEST_LANES, MOST_LANES = 32, 2**11  # in such a tile
-BLOCK_COUNTS = 2, 8  # the least and the most in a block, over `Tuning.block`. Between them, a CPU's block has
-ENOUGH_TRIALS = 2**15  # to hide the calls, of which there are several for each class
+BLOCK_COUNTS = 2, 8  # the least and the most in a block, as multiples of `Tuning.block`
+ENOUGH_TRIALS = 2**15  # in a CPU's block, within those limits, to hide the several calls for each class
 ACCELERATOR_TILES = 8  # in a pool with looks, which shrinks by whole tiles
 UNIT_BLOCKS = 8  # at most, in a unit of work
 ENOUGH_UNITS = 16  # for the threads to share evenly

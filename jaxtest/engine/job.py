@@ -152,7 +152,7 @@ class Job:
 
     def samplers(self, sources: Mapping[str, Source], trials: int, size: float) -> dict[str, Sampler]:
         """A sampler for each draw, built once for all whose sources are equal. `size` is as for `map`."""
-        keys = {name: pickle.dumps(_description(source)) for name, source in sources.items()}
+        keys = {name: hashlib.sha256(pickle.dumps(_description(each))).digest() for name, each in sources.items()}
         distinct = list({keys[name]: source for name, source in sources.items()}.items())
         built = self.map(len(distinct), lambda index: distinct[index][1].sampler(trials, self.tuning), size)
         sampler_of = {key: sampler for (key, _), sampler in zip(distinct, built, strict=True)}

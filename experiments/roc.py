@@ -45,7 +45,8 @@ def run(effort: Effort) -> Report:
             auc, miss = result.auc, result.at_false_alarm(0.05).miss
             row = {"auc": auc.value, "auc_low": auc.low, "auc_high": auc.high, "miss_at_5_percent": miss.value}
             if name in versus:
-                row |= dict(zip(("gain", "gain_low", "gain_high"), versus[name].auc, strict=True))
+                gain = versus[name].auc
+                row |= {"gain": gain.value, "gain_low": gain.low, "gain_high": gain.high}
             rows.append({"n_train1": n_train[1], "rule": name, **row})
 
     def beats(claim: str, versus: dict[str, jt.Comparison], winner: str, loser: str, expected: bool = True) -> Finding:

@@ -410,3 +410,12 @@ def test_a_bound_numpy_array_still_works_in_float32_after_a_run():
     classifier = functools.partial(jt.stats.variation, train0=np.array([5, 3, 2]))
     run(classifier, count=100)
     assert float(classifier(np.array([2, 3, 5]))) == pytest.approx(0.3)
+
+
+def test_a_checkpoint_of_work_that_was_cut_up_otherwise_is_not_built_on(monkeypatch):
+    kept = Saves(stop=3)
+    with pytest.raises(KeyboardInterrupt):
+        run(jt.stats.hoeffding, count=10**6, checkpoint=kept)
+    monkeypatch.setattr("jaxtest.engine.monte_carlo.simulation.ENOUGH_UNITS", 5)
+    resumed = run(jt.stats.hoeffding, count=10**6, checkpoint=Saves(kept.arrays))
+    assert same(resumed, run(jt.stats.hoeffding, count=10**6))

@@ -165,6 +165,7 @@ class Job:
 
         A tally is a pytree of NumPy arrays, checkpointed under the name `stage`.
         """
+        stage = f"{stage} in {units} units"  # work that was cut up in another way cannot be carried on
         structure: Any = jax.tree.structure(empty)
         keys = [f"{stage}.{leaf}" for leaf in range(structure.num_leaves)]
         tally, done = empty, 0

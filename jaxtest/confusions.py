@@ -5,7 +5,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+lazy from scipy.special import logsumexp
 
 from jaxtest.checks import Values, as_numbers, as_prior, as_probability
 from jaxtest.classes import Classes, Outliers

@@ -5,12 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar, Literal
 
 import numpy as np
-lazy from scipy.special import (  # a third of a second, which many runs never need
-    betainc,
-    betaincc,
-    betainccinv,
-    betaincinv,
-)
+lazy from scipy.special import betainc, betaincc, betainccinv, betaincinv
 
 type Field = Literal["log_value", "log_low", "log_high"]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import gammaln, logsumexp
+lazy from scipy.special import gammaln, logsumexp
 
 KEY_BITS = 60  # that are used of each word
 MOST_SUMMED = 10**6  # lengths whose types are counted one by one, for a budget

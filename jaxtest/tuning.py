@@ -10,6 +10,8 @@ ASSUMED_MEMORY = 2**33  # bytes, on an accelerator that does not say
 BYTES_PER_COUNT = 512  # of an accelerator's memory, for each count in a block: several blocks and their scratch space
 LARGEST_BLOCK = 10**8  # counts: more hides no further launches
 SHRINK = 8  # short work gets blocks that are smaller by a power of this, which leaves few shapes to compile
+ENOUGH_UNITS = 16  # of work in a job, for the threads to share evenly
+UNITS_MULTIPLE = 4  # of their number, so that two or four threads end together
 
 
 def local_devices() -> list[Any]:
@@ -31,6 +33,12 @@ def power_over(number: int, base: int) -> int:
     while power <= number:
         power *= base
     return power
+
+
+def even_share(total: int, most: int, multiple: int) -> int:
+    """The size, up to `most`, of the fewest nearly equal parts of `total` whose number is a `multiple` of that."""
+    parts = multiple * -(-total // (multiple * most))
+    return -(-total // parts)
 
 
 @jax.tree_util.register_static

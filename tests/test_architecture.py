@@ -73,6 +73,16 @@ def test_every_public_name_is_documented():
     assert [name for name, value in public.items() if not inspect.getdoc(value) or name.startswith("test")] == []
 
 
+def test_starting_up_imports_no_heavy_library():
+    script = """
+import sys, jaxtest.cli, jaxtest.sweep.commands, jaxtest.planning.p_values, jaxtest.planning.sizes, jaxtest.theory
+heavy = {"matplotlib", "optax", "pandas", "scipy.special", "scipy.stats", "scipy.optimize", "submitit", "xarray"}
+assert not heavy & set(sys.modules), heavy & set(sys.modules)
+"""
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
 def test_no_backend_settings_or_heavy_libraries():
     script = """
 import sys, jax

@@ -11,6 +11,8 @@ from jaxtest.sweep.summary import Summary
 from jaxtest.sweep.tables import Table
 lazy from jaxtest.sweep import class_figures, figures, panels  # matplotlib takes half a second to import
 
+type Drawings = Iterable[panels.Drawing]  # in a dataclass's field, this would import it at once
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -23,7 +25,7 @@ class Contents:
     short_note: str  # likewise, of the short one
     cells: Table
     cells_note: str  # in whole sentences
-    draw: Callable[[], Iterable[panels.Drawing]]  # called inside `plot.style()`
+    draw: Callable[[], Drawings]  # called inside `plot.style()`
     not_drawn: Callable[[], list[str]]  # sentences on what has no figure
 
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
+lazy from scipy.special import logsumexp
 
 from jaxtest.confusions import Confusion
 from jaxtest.estimates import Estimate, Frequency

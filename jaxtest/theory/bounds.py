@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import betaln
+lazy from scipy.special import betaln
 
 from jaxtest.theory.information import log_sum, root
 from jaxtest.theory.inputs import Floats, by_rows, numbers, probabilities, reals, sizes, wholes

@@ -2,7 +2,7 @@
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import log_expit
+lazy from scipy.special import log_expit
 
 from jaxtest.theory.information import jensen_shannon, kl, log_mix, log_ratio, log_sum, normalised, root
 from jaxtest.theory.inputs import Floats, by_rows, log_laws, log_pair, positives, reals

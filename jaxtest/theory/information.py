@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit, log_expit
 lazy from scipy.optimize.elementwise import find_root
+lazy from scipy.special import expit, log_expit
 
 from jaxtest.theory.inputs import Floats
 

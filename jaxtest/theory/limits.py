@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import chdtrc, chdtri, ndtr, ndtri
+lazy from scipy.special import chdtrc, chdtri, ndtr, ndtri
 
 from jaxtest.checks import as_law
 from jaxtest.labels import align

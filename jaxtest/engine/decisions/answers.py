@@ -4,7 +4,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+lazy from scipy.special import logsumexp
 
 from jaxtest.estimates import Estimate, Frequency
 from jaxtest.model import Model

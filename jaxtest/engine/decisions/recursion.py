@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+lazy from scipy.special import logsumexp
 
 from jaxtest.engine.decisions.answers import Answers
 from jaxtest.engine.decisions.judge import Judge, Settler

@@ -29,7 +29,7 @@ from jaxtest.engine.tracing.tabulation import tabulated
 from jaxtest.estimates import Estimate
 from jaxtest.model import TEST_SAMPLES
 from jaxtest.sampling.bits import Seed
-from jaxtest.tuning import SHRINK, Tuning, power_of_two_under
+from jaxtest.tuning import ENOUGH_UNITS, SHRINK, Tuning, even_share, power_of_two_under
 
 TILE_SCORES = 2**14  # in a CPU's tile of trials
 FEWEST_LANES, MOST_LANES = 32, 2**11  # in such a tile
@@ -37,7 +37,6 @@ BLOCK_COUNTS = 2, 8  # the least and the most in a block, as multiples of `Tunin
 ENOUGH_TRIALS = 2**15  # in a CPU's block, within those limits, to hide the several calls for each class
 ACCELERATOR_TILES = 8  # in a pool with looks, which shrinks by whole tiles
 UNIT_BLOCKS = 8  # at most, in a unit of work
-ENOUGH_UNITS = 16  # for the threads to share evenly
 EVEN_BLOCKS = 2  # a run has a multiple of this many blocks, filled alike, so that threads end together
 FIRST_STEPS = 16  # looks before a pool is first packed
 LOOKS_A_CALL = 14  # packing a trial and judging it in full costs about as much as this many looks
@@ -131,11 +130,10 @@ class Run:
 
     def answers(self, stage: str, span: Span, confidence: float) -> Answers:
         """Does the run."""
-        block = math.prod(self.shape)
-        blocks = math.ceil(self.trials / block)
-        blocks += -blocks % EVEN_BLOCKS if blocks > 1 else 0
-        filled = math.ceil(self.trials / blocks / self.shape[1]) * self.shape[1]  # trials in each block
-        unit = filled * int(np.clip(blocks // ENOUGH_UNITS, 1, UNIT_BLOCKS))
+        most_tiles, lanes = self.shape
+        tiles = math.ceil(self.trials / lanes)
+        filled = lanes * even_share(tiles, most_tiles, EVEN_BLOCKS if tiles > most_tiles else 1)  # trials in a block
+        unit = filled * int(np.clip(math.ceil(self.trials / filled) // ENOUGH_UNITS, 1, UNIT_BLOCKS))
         starts = range(0, self.trials, unit)
 
         def work(index: int) -> Tally:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import logsumexp
+lazy from scipy.special import logsumexp
 
 from jaxtest.engine.decisions import simulated
 from jaxtest.engine.decisions.answers import Answers, lengths_of

@@ -25,15 +25,14 @@ from jaxtest.engine.weighted import Binning, Bins, Running, Summary, Tally, merg
 from jaxtest.estimates import Estimate
 from jaxtest.levels import is_within
 from jaxtest.results import Moments
-from jaxtest.tuning import CPU
+from jaxtest.tuning import CPU, ENOUGH_UNITS, UNITS_MULTIPLE
 
 MAX_DISTINCT = 2**21  # up to about this many distinct values, each is kept
 MOST_OPENED = 2**21  # and as many from the bins that hold the levels
 NARROWER_BINS = 2**12  # that more than those are shared among
 STEPS = 128  # types that a lane walks through in one unit of work, if their values are kept
 BINNED_STEPS = 256  # and if only bins are, which cost as much to merge however few the types
-ENOUGH_UNITS, MOST_LENGTHENING = 16, 4  # a job with more units than the first makes them up to this many times longer
-UNITS_MULTIPLE = 4  # of their number, so that threads end together
+MOST_LENGTHENING = 4  # a job with more than enough units makes them up to this many times longer
 # The host finds where each lane starts, so on an accelerator each takes this many steps, or else there are fewer.
 ACCELERATOR_STEPS = 2048
 MOST_LISTED = 2**22  # types whose values the host holds at once

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxtest.tuning import even_share
+
 
 class Stretches(NamedTuple):
     """For each lane, the rank at which it starts and how many types it visits. The first lane visits the most."""
@@ -31,8 +33,7 @@ class Units(NamedTuple):
 
     def evened(self, multiple: int) -> Units:
         """Units that are no longer, nearly equal, and in number a `multiple` of that."""
-        number = multiple * self._replace(steps=multiple * self.steps).number
-        return self._replace(steps=-(-self._replace(steps=1).number // number))
+        return self._replace(steps=even_share(self._replace(steps=1).number, self.steps, multiple))
 
     def stretches(self, unit: int) -> Stretches:
         """The types of one unit."""

@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import gammaln
+lazy from scipy.special import gammaln
 
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.exact.listed import ListedSample, growths

@@ -16,6 +16,7 @@ from jaxtest.engine.monte_carlo.trials import Trials, short_rows
 from jaxtest.engine.ties import Ties
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.sampling.bits import Seed
+from jaxtest.tuning import ENOUGH_UNITS, UNITS_MULTIPLE, even_share
 
 REFINEMENTS = 2  # further passes, for a statistic whose pilot misled the choice of cuts
 LEAST_PILOT, MOST_PILOT = 2**17, 2**21  # trials
@@ -23,7 +24,6 @@ PILOT_PER_ROOT = 64  # times √trials, in between: several for each cut
 # A CPU's unit of work is long enough to outweigh looking up the cuts, but under a second's work and 16 MB of values.
 UNIT_VALUES, MOST_UNIT_VALUES, UNIT_PER_ROOT = 2**18, 2**21, 256
 LEAST_UNIT_COUNTS, MOST_UNIT_COUNTS = 2**16, 2**27
-ENOUGH_UNITS = 16  # for the threads to share evenly
 ACCELERATOR_BLOCKS = 128  # in one of an accelerator's units, whose trials an int32 must still count
 # A tie that holds this many of the run's trials for each of the pilot's shows twice in the pilot, all but surely.
 SURELY_SEEN = 16
@@ -84,19 +84,15 @@ class Cuts(NamedTuple):
 
 def _units(trials: Trials, first: int, stop: int) -> range:
     """Where each unit of work starts. The size depends on the job alone, so threads and devices change nothing."""
-    if trials.tuning.on_cpu:
-        longest = min(
-            max(UNIT_VALUES, UNIT_PER_ROOT * math.isqrt(stop)), MOST_UNIT_COUNTS // trials.width, MOST_UNIT_VALUES
-        )
-        even_share = max((stop - first) // ENOUGH_UNITS, LEAST_UNIT_COUNTS // trials.width)
-        size = max(min(longest, even_share), trials.block)
-        units = math.ceil((stop - first) / size)
-        if units > ENOUGH_UNITS:
-            units -= units % 4  # so that two or four threads end together
-        size = math.ceil((stop - first) / max(units, 1))
-    else:
-        size = ACCELERATOR_BLOCKS * trials.block
-    return range(first, stop, max(1, math.ceil(size / trials.tile)) * trials.tile)
+    if not trials.tuning.on_cpu:
+        return range(first, stop, ACCELERATOR_BLOCKS * trials.block)
+    longest = max(UNIT_VALUES, UNIT_PER_ROOT * math.isqrt(stop))
+    longest = min(longest, MOST_UNIT_COUNTS // trials.width, MOST_UNIT_VALUES)
+    wanted = max((stop - first) // ENOUGH_UNITS, LEAST_UNIT_COUNTS // trials.width)
+    size = max(min(longest, wanted), trials.block)
+    tiles = max(math.ceil((stop - first) / trials.tile), 1)
+    multiple = UNITS_MULTIPLE if stop - first >= ENOUGH_UNITS * size else 1
+    return range(first, stop, even_share(tiles, math.ceil(size / trials.tile), multiple) * trials.tile)
 
 
 def _unit(units: range, index: int) -> range:

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
-from scipy.special import softmax
+lazy from scipy.spatial.distance import cdist
+lazy from scipy.special import softmax
 
 from jaxtest.engine.rare_event.candidates import (
     Candidates,

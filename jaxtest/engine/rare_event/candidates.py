@@ -14,7 +14,7 @@ import itertools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+lazy from scipy.special import expit, logit
 
 from jaxtest.engine.rare_event.search import Tail, lawful, tilted
 from jaxtest.engine.rare_event.targets import Shuffle, Target, slopes

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_expit, ndtri
+lazy from scipy.special import log_expit, ndtri
 
 from jaxtest.engine.rare_event.audit import STEP, Finding
 from jaxtest.engine.rare_event.pilot import Fit

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.special import gammaln
+lazy from scipy.special import gammaln
 
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.rare_event.drawing import TINY, Reshuffles

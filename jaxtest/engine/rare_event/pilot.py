@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import rel_entr
+lazy from scipy.special import rel_entr
 
 from jaxtest.engine.rare_event.audit import Auditor, Finding, Survey, found_again
 from jaxtest.engine.rare_event.components import RAYS, between, ladder, rays

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 import jax
 import numpy as np
-from scipy.spatial.distance import cdist
+lazy from scipy.spatial.distance import cdist
 
 from jaxtest.engine.rare_event import density, drawing, ladders
 from jaxtest.engine.rare_event.drawing import Draws

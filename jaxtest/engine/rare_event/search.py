@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtr
+lazy from scipy.special import ndtr
 
 from jaxtest.engine.rare_event.drawing import draw
 from jaxtest.engine.rare_event.proposals import Proposal

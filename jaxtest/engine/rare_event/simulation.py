@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from scipy.special import ndtri
+lazy from scipy.special import ndtri
 
 from jaxtest.engine.distributions import Points, never_zero
 from jaxtest.engine.job import Job

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import entr
+lazy from scipy.special import entr
 
 from jaxtest.engine.sums import listing
 from jaxtest.engine.sums.distribution import LOG_NOTHING

@@ -1,7 +1,7 @@
 """The mean and variance of a sum, and the chance that it is infinite, without listing any trials."""
 
 import numpy as np
-from scipy import fft
+lazy from scipy import fft
 
 from jaxtest.engine.sums.terms import Terms
 from jaxtest.results import Moments

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp, stdtrit
+lazy from scipy.special import logsumexp, stdtrit
 
 from jaxtest.engine.distributions import Points
 from jaxtest.engine.job import Job, Span

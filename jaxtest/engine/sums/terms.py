@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
+lazy from scipy import stats
 
 from jaxtest.engine.tracing import sums
 from jaxtest.engine.tracing.bound import Bound

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from jaxtest.fusion import lookup, unfused
+from jaxtest.tuning import SHRINK, power_over
 
 BAND_BITS, PLACE_BITS = 15, 16  # that name a band, and a place within it. Together they fit an int32.
 BANDS = 2**BAND_BITS
@@ -62,9 +63,7 @@ def _spans(groups: Sequence[np.ndarray], bins: int) -> np.ndarray:
 
 def _padded(cuts: np.ndarray) -> np.ndarray:
     """The cuts, repeated up to 0, 1, 7, 63, ... of them, which leaves few shapes to compile."""
-    size = min(len(cuts), 1)
-    while size < len(cuts):
-        size = 7 if size == 1 else 8 * size + 7
+    size = len(cuts) if len(cuts) < 2 else power_over(len(cuts), SHRINK) - 1
     return np.sort(np.resize(cuts, size))
 
 

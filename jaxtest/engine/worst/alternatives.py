@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import rel_entr
+lazy from scipy.optimize import brentq
+lazy from scipy.special import rel_entr
 
 # Each is convex in its first law, which the bounds in `maxima` rely on.
 MEASURES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {

@@ -10,7 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
+lazy from scipy.optimize import minimize
 
 from jaxtest.engine.worst.alternatives import Alternatives
 from jaxtest.engine.worst.polynomials import Basis, Piece, Polynomial

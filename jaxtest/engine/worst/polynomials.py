@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+lazy from scipy.special import gammaln
 
 from jaxtest.engine.exact.walks import LOG_ZERO, Types
 from jaxtest.problem import Problem

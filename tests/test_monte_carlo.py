@@ -416,6 +416,6 @@ def test_a_checkpoint_of_work_that_was_cut_up_otherwise_is_not_built_on(monkeypa
     kept = Saves(stop=3)
     with pytest.raises(KeyboardInterrupt):
         run(jt.stats.hoeffding, count=10**6, checkpoint=kept)
-    monkeypatch.setattr("jaxtest.engine.monte_carlo.simulation.ENOUGH_UNITS", 5)
+    monkeypatch.setattr("jaxtest.engine.monte_carlo.simulation.ENOUGH_UNITS", 2)
     resumed = run(jt.stats.hoeffding, count=10**6, checkpoint=Saves(kept.arrays))
     assert same(resumed, run(jt.stats.hoeffding, count=10**6))

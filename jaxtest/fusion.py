@@ -66,6 +66,14 @@ def fold_rows(combine: Any, array: Array, axis: int = 0, *, apart: bool = True) 
     return unfused(array, written_out) if apart and rows > FUSED_ROWS else written_out()
 
 
+def fold_lookups(combine: Any, pick: Callable[[Array], Array], indices: Array, axis: int) -> Array:
+    """`fold_rows` of the lookups `pick(indices)`, in one loop that never stores them."""
+    rows = range(indices.shape[axis])
+    return unfused(
+        indices, lambda: functools.reduce(combine, [pick(lax.index_in_dim(indices, row, axis, False)) for row in rows])
+    )
+
+
 def _in_order(a: Array, b: Array) -> tuple[Array, Array]:
     """The less and the greater, where a NaN is the greatest of all."""
     is_less = (a < b) | jnp.isnan(b)

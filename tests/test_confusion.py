@@ -389,3 +389,12 @@ def test_a_rejection_counts_where_two_scores_almost_tie(method):
     expected = stats.binom.cdf(4, 9, [0.5, 0.2])
     assert np.all((result.rejection.low[0] < expected + 1e-12) & (expected - 1e-12 < result.rejection.high[0]))
     assert result.matrix.value[0, :, 0].max() == 0
+
+
+def test_a_rule_may_ignore_the_test_sample():
+    def by_first_symbol(train):
+        return train[:, 0] * 1.0
+
+    problem = jt.Classes([[0.5, 0.5], [0.2, 0.8]], n=3, n_train=1)
+    found = jt.confusion(problem, {"rule": by_first_symbol}, jt.MonteCarlo(10**5))["rule"]
+    np.testing.assert_allclose(found.matrix.value[0, :, 0], 0.5 * 0.8 + (0.5 * 0.2 + 0.5 * 0.8) / 2, atol=0.01)

@@ -17,6 +17,7 @@ from jax import Array, lax
 from jaxtest.engine.decisions.judge import Judge
 from jaxtest.engine.devices import kernel
 from jaxtest.fusion import product, scatter, unfused
+from jaxtest.model import stacked
 from jaxtest.sampling import bits
 from jaxtest.sources import Grower
 
@@ -57,24 +58,45 @@ def _judged(judge: Judge, counts: Mapping[str, Array], looks: Any, passed: Array
     return product(verdict.shares, stops.astype(float), 1), after
 
 
-@kernel
-def first_look(judge: Judge, counts: Mapping[str, Array], passed: Array, used: int) -> tuple[Array, Array, Array]:
-    """For the first `used` tiles: the decisions [M, T], what each trial has passed, and whether any is in doubt."""
-    empty = jnp.zeros((*judge.rule.program.result_shape, len(judge.thresholds)))
+class Samples(NamedTuple):
+    """The counts of a block of trials, for several hypotheses."""
 
-    def of_tile(counts: Mapping[str, Array], passed: Array) -> tuple[Array, Array]:
+    training: dict[str, Any]  # by slot; the hypotheses share it
+    tests: list[Any]  # the draws that any of them gives a test sample
+    given: dict[str, Any]  # for each test sample's slot, which of those it gets under each hypothesis [H]
+
+
+@kernel
+def first_look(judge: Judge, samples: Samples, passed: Array, used: int) -> tuple[Array, Array, Array]:
+    """Judges the first `used` tiles under each hypothesis in turn, while a tile's training data is in cache.
+
+    Returns:
+        The decisions [H, M, T], what each trial has then passed [H, tiles, lanes], and whether any is in doubt [H].
+    """
+    empty = jnp.zeros((*judge.rule.program.result_shape, len(judge.thresholds)))
+    hypotheses = len(jax.tree.leaves(samples.given)[0])
+
+    def judged(counts: Mapping[str, Array], passed: Array) -> tuple[Array, Array]:
         if not judge.ceiling:
             return _judged(judge, counts, 0, passed)
         all_short = (judge.best_at_most(counts) < judge.nearest_stop(passed)).all()
         return lax.cond(all_short, lambda: (empty, passed), lambda: _judged(judge, counts, 0, passed))
 
-    def add(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        decided, passed = carry
-        more, after = of_tile(_tile(counts, index), _tile(passed, index))
-        return decided + more, _with_tile(passed, after, index)
+    def add_tile(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        decided, after = carry
+        shared = stacked(_tile(samples.training, index), jnp.stack)
+        tests = jnp.stack(_tile(samples.tests, index))
+        before = _tile(passed, index)
 
-    decided, passed = lax.fori_loop(0, used, add, (empty, passed))
-    return decided, passed, passed.min() < 0
+        def under(given: dict[str, Array]) -> tuple[Array, Array]:
+            return judged(shared | {slot: _tile(tests, which) for slot, which in given.items()}, before)
+
+        more, of_tile = lax.map(under, samples.given)
+        return decided + more, lax.dynamic_update_index_in_dim(after, of_tile, index, 1)
+
+    start = jax.tree.map(lambda each: jnp.broadcast_to(each, (hypotheses, *each.shape)), (empty, passed))
+    decided, after = lax.fori_loop(0, used, add_tile, start)
+    return decided, after, after.min(axis=(1, 2)) < 0
 
 
 def _gathered(pool: Pool, places: Array) -> Pool:

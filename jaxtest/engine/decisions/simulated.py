@@ -4,7 +4,7 @@ import collections
 import functools
 import math
 import threading
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,7 +27,7 @@ from jaxtest.engine.tracing.binding import prepare
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.tabulation import tabulated
 from jaxtest.estimates import Estimate
-from jaxtest.model import TEST_SAMPLES
+from jaxtest.model import TEST_SAMPLES, stacked
 from jaxtest.sampling.bits import Seed
 from jaxtest.tuning import ENOUGH_UNITS, SHRINK, Tuning, even_share, power_of_two_under
 
@@ -41,6 +41,8 @@ EVEN_BLOCKS = 2  # a run has a multiple of this many blocks, filled alike, so th
 FIRST_STEPS = 16  # looks before a pool is first packed
 LOOKS_A_CALL = 14  # packing a trial and judging it in full costs about as much as this many looks
 
+type Hypothesis = Mapping[str, str]  # the name of each slot's draw
+
 
 class Tally(NamedTuple):
     """How many trials decided each class [..., T, M], and how many stopped at each look [..., T, L]."""
@@ -50,6 +52,11 @@ class Tally(NamedTuple):
 
     def add(self, other: Tally) -> Tally:
         return Tally(self.decided + other.decided, self.stopped + other.stopped)
+
+    def add_at(self, hypothesis: int, other: Tally) -> None:
+        """Adds one hypothesis's tally in place."""
+        self.decided[hypothesis] += other.decided
+        self.stopped[hypothesis] += other.stopped
 
 
 def _block_shape(model_width: int, classes: int, trials: int, tuning: Tuning, has_looks: bool) -> tuple[int, int]:
@@ -98,9 +105,9 @@ class Run:
         self.rule = rule = quick.rule
         self.trials = trials
         model = job.model
-        self.slots = model.slots(rule.samples)
-        self.growing = model.slots(sample for sample in rule.samples if sample in TEST_SAMPLES)
-        self.training = [slot for slot in model.slots(["train"]) if slot in self.slots]
+        self.tests = model.slots(TEST_SAMPLES)
+        self.training = model.slots(sample for sample in rule.samples if sample not in TEST_SAMPLES)
+        self.slots = self.tests + self.training
         self.lengths = lengths_of(model)
         self.increments = np.diff(self.lengths, prepend=0)
         self.ends = np.flatnonzero(np.diff(self.increments, append=0))  # of each stretch of equal increments
@@ -148,45 +155,44 @@ class Run:
 
     def _block(self, trials: range) -> Tally:
         """The tally [H, ...] of up to a block of trials."""
-        used = math.ceil(len(trials) / self.shape[1])
         numbers, passed = _numbered(trials.start, len(trials), self.finished, self.shape)
-        drawn = self._drawn(trials.start, used, self.shape)
-        tallies = [
-            self._tally(self.quick(), self._pool(numbers, passed, drawn, hypothesis), len(trials), hypothesis)
-            for hypothesis in range(len(self.job.model.hypotheses))
-        ]
-        return Tally(*map(np.stack, zip(*tallies, strict=True)))
+        drawn = self.draws.drawn(trials.start, math.ceil(len(trials) / self.shape[1]), self.shape)
+        return self._tally(self.quick(), numbers, passed, drawn, len(trials), self.job.model.hypotheses)
 
-    def _drawn(self, trials: Any, used: int, shape: tuple[int, int]) -> Drawn:
-        """As `Draws.drawn`, with the rows of `train` stacked once for all hypotheses."""
-        counts, memories = self.draws.drawn(trials, used, shape)
-        rows = [counts[self.job.model.hypotheses[0][slot]] for slot in self.training]
-        return counts | ({"train": _stacked(rows)} if rows else {}), memories
-
-    def _pool(self, numbers: Any, passed: Any, drawn: Drawn, hypothesis: int) -> Pool:
-        names = self.job.model.hypotheses[hypothesis]
+    def _tally(
+        self, judge: Judge, numbers: Any, passed: Any, drawn: Drawn, filled: int, hypotheses: Sequence[Hypothesis]
+    ) -> Tally:
+        """The tally [H, ...] of the first `filled` trials of a block, from the first look on."""
         counts, memories = drawn
-        looks = jnp.zeros(passed.shape, jnp.int32) if self.job.model.looks else None
-        own = {slot: counts[names[slot]] for slot in self.slots if slot not in self.training}
-        own |= {"train": counts["train"]} if self.training else {}
-        return Pool(numbers, looks, passed, own, {slot: memories[names[slot]] for slot in self.growing})
-
-    def _tally(self, judge: Judge, pool: Pool, filled: int, hypothesis: int) -> Tally:
-        """The tally of the first `filled` trials of a pool, from the first look on, under one hypothesis."""
-        tally = self._empty()
-        used = math.ceil(filled / pool.passed.shape[1])
-        decided, passed, has_doubt = pools.first_look(judge, pool.counts, pool.passed, used)
+        samples = self._samples(counts, hypotheses)
+        decided, passed, has_doubt = pools.first_look(judge, samples, passed, math.ceil(filled / passed.shape[1]))
         decided, has_doubt = jax.device_get((decided, has_doubt))
-        tally.decided[:] = decided.T
-        tally.stopped[:, 0] = decided.sum(axis=0)
-        pool = pool._replace(passed=passed)
-        if has_doubt:
-            tally = tally.add(self._doubts(judge, pool, filled, hypothesis))
-        return tally.add(self._later(judge, pool, filled, hypothesis)) if len(self.lengths) > 1 else tally
+        tally = self._empty(len(hypotheses))
+        tally.decided[:] = decided.swapaxes(1, 2)
+        tally.stopped[..., 0] = decided.sum(axis=1)
+        goes_on = len(self.lengths) > 1
+        if not goes_on and not has_doubt.any():
+            return tally
+        shared = stacked(samples.training, _stacked)
+        looks = jnp.zeros(numbers.shape, jnp.int32)
+        for index, names in enumerate(hypotheses):
+            own = shared | {slot: counts[names[slot]] for slot in self.tests}
+            pool = Pool(numbers, looks, passed[index], own, {slot: memories[names[slot]] for slot in self.tests})
+            if has_doubt[index]:
+                tally.add_at(index, self._doubts(judge, pool, filled, names))
+            if goes_on:
+                tally.add_at(index, self._later(judge, pool, filled, names))
+        return tally
 
-    def _later(self, judge: Judge, first: Pool, filled: int, hypothesis: int) -> Tally:
+    def _samples(self, counts: dict[str, Any], hypotheses: Sequence[Hypothesis]) -> pools.Samples:
+        """A block of each draw's `counts`, sorted by what these hypotheses make of them."""
+        tests = sorted({names[slot] for names in hypotheses for slot in self.tests})
+        given = {slot: np.searchsorted(tests, [names[slot] for names in hypotheses]) for slot in self.tests}
+        training = {slot: counts[hypotheses[0][slot]] for slot in self.training}
+        return pools.Samples(training, [counts[name] for name in tests], given)
+
+    def _later(self, judge: Judge, first: Pool, filled: int, names: Hypothesis) -> Tally:
         """The tally of a pool's later looks. Between calls, the trials that go on are packed together."""
-        names = self.job.model.hypotheses[hypothesis]
         tally = self._empty()
         found = pools.Counts(
             np.zeros(tally.decided.T.shape), np.zeros((len(self.lengths), self.finished + 1), np.int32)
@@ -201,14 +207,14 @@ class Run:
             filled = packing.count
             look = packing.earliest + 1
             last = self.ends[self.ends.searchsorted(look)]
-            growers = {slot: self.draws.grower(names[slot], int(self.increments[look])) for slot in self.growing}
+            growers = {slot: self.draws.grower(names[slot], int(self.increments[look])) for slot in self.tests}
             settings = np.array([filled, last, min(steps if judge.margins else 1, last + 1 - look)], np.int32)
             moved, found, stops = pools.later_looks(judge, growers, pool, room, found, packing.places, settings)
             room = self._room_like(pool) if pool is first else pool  # other hypotheses need the first one's counts
             pool = moved
             packing = packed(pool, filled, self.finished, self.job.tuning)
             if packing.has_doubt:
-                tally = tally.add(self._doubts(judge, pool, filled, hypothesis))
+                tally = tally.add(self._doubts(judge, pool, filled, names))
             steps = _next_steps(int(settings[-1]), int(stops) / filled)
         decided, changes = jax.device_get(found)
         self._spare_rooms[_kind(room)] += [each for each in (room, pool) if each is not first]
@@ -219,7 +225,7 @@ class Run:
         spare = self._spare_rooms[_kind(pool)]
         return spare.pop() if spare else pools.room_like(pool)
 
-    def _doubts(self, judge: Judge, pool: Pool, filled: int, hypothesis: int) -> Tally:
+    def _doubts(self, judge: Judge, pool: Pool, filled: int, names: Hypothesis) -> Tally:
         """The rest of the tally of a pool's trials in doubt, which are drawn again for a careful judge."""
         marks = np.asarray(pool.passed).ravel()[:filled]
         places = np.flatnonzero(marks < 0)
@@ -236,9 +242,9 @@ class Run:
             own = np.resize(numbers[first : first + block], shape)
             passed = np.full(block, self.finished, np.int32)
             passed[:count] = pools.in_doubt(marks[places[first : first + block]])
-            drawn = self._drawn(own, math.ceil(count / CAREFUL_LANES), shape)
-            again = self._pool(own, passed.reshape(shape), drawn, hypothesis)
-            tally = tally.add(self._tally(self.careful(), again, count, hypothesis))
+            drawn = self.draws.drawn(own, math.ceil(count / CAREFUL_LANES), shape)
+            again = self._tally(self.careful(), own, passed.reshape(shape), drawn, count, [names])
+            tally = tally.add(Tally(again.decided[0], again.stopped[0]))
         return tally
 
 

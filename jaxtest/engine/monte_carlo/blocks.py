@@ -4,6 +4,7 @@
 """
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ from jaxtest.engine import devices
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.sampling import bits, short, sparse
 from jaxtest.sources import Sampler
+from jaxtest.tuning import CPU, power_of_two_under
 
 
 def _tiles(work: Callable[[Array], Array], tiles: int, used: int) -> Array:
@@ -32,13 +34,17 @@ def _tiles(work: Callable[[Array], Array], tiles: int, used: int) -> Array:
 
 
 def _drawn(draw: Callable[[Array], Array], stream: Array, trials: Any, used: int, shape: tuple[int, int]) -> Array:
+    """Narrow tiles are drawn several `together`, since a sampler's steps are too short to be worth taking for one."""
     tiles, lanes = shape
+    if jnp.ndim(trials):
+        return _tiles(lambda tile: draw(bits.word(stream, trials[tile])), tiles, used)
+    together = math.gcd(tiles, power_of_two_under(CPU.most_lanes // lanes))
 
-    def work(tile: Array) -> Array:
-        listed = jnp.ndim(trials) > 0
-        return draw(bits.word(stream, trials[tile]) if listed else bits.states(stream, trials + tile * lanes, lanes))
+    def work(group: Array) -> Array:
+        drawn = draw(bits.states(stream, trials + group * together * lanes, together * lanes))
+        return jnp.moveaxis(drawn.reshape(*drawn.shape[:-1], together, lanes), -2, 0)
 
-    return _tiles(work, tiles, used)
+    return lax.collapse(_tiles(work, tiles // together, -(-used // together)), 0, 2)
 
 
 def _scored(score: Callable[[Any], Array], samples: Mapping[str, Array], used: int) -> Array:

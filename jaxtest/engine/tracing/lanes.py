@@ -16,7 +16,7 @@ from jax.extend.core import Jaxpr, JaxprEqn
 
 from jaxtest import numerics
 from jaxtest.engine.tracing import traces
-from jaxtest.fusion import WRITTEN_OUT, fold_rows, sorted_rows, sum_rows, unfused
+from jaxtest.fusion import WRITTEN_OUT, fold_lookups, fold_rows, sorted_rows, sum_rows, unfused
 
 CACHED = 2**15  # entries in each of a tile's arrays, on a CPU
 LIGHT = 24  # with no more large arrays than this, cutting a tile out costs more than the cache saves
@@ -32,6 +32,7 @@ class Varying(NamedTuple):
     """An array that has the trials as an extra, last axis."""
 
     array: Any
+    lookup: tuple[Any, Any] | None = None  # if it is `vector[indices]`: a function that looks indices up, and those
 
 
 def broadcast(value: Any, shape: tuple[int, ...], lanes: int) -> Array:
@@ -73,6 +74,8 @@ def _apply(lanes: int, on_cpu: bool, apart: bool, equation: JaxprEqn, inputs: li
         outputs = bind(*(broadcast(value, result.shape, lanes) for value in inputs))
     elif tuned and name in VECTORISED:
         outputs = [VECTORISED[name](*arrays)]
+    elif on_cpu and _is_short_fold(equation) and inputs[0].lookup:
+        outputs = [fold_lookups(FOLDS[name], *inputs[0].lookup, params["axes"][0])]
     elif on_cpu and _is_short_fold(equation):
         outputs = [fold_rows(FOLDS[name], arrays[0], params["axes"][0], apart=apart)]
     elif tuned and name == "reduce_sum" and params["axes"] == (arrays[0].ndim - 2,) and arrays[0].size:
@@ -85,7 +88,12 @@ def _apply(lanes: int, on_cpu: bool, apart: bool, equation: JaxprEqn, inputs: li
         dimensions = (*params["broadcast_dimensions"], result.ndim)
         outputs = [jax.lax.broadcast_in_dim(arrays[0], (*result.shape, lanes), dimensions)]
     elif _is_lookup(equation) and axes[0] is None and arrays[1].size:
-        outputs = [unfused(arrays[1], lambda: bind(arrays[0], arrays[1][..., 0, :, None])[0])]
+        indices = arrays[1][..., 0, :]
+
+        def pick(indices: Array) -> Array:
+            return bind(arrays[0], indices[..., None])[0]
+
+        return [Varying(unfused(indices, lambda: pick(indices)), (pick, indices))]
     else:
         outputs = jax.vmap(bind, axes, -1)(*arrays)
     return list(map(Varying, outputs))

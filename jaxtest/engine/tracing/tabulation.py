@@ -216,7 +216,8 @@ def tabulated(bound: Bound, cases: Sequence[Mapping[str, Source]], trials: int, 
         return bound
 
     def of_samples(range_of: Callable[[Any], np.ndarray]) -> list[np.ndarray]:
-        by_slot = {slot: _spanning([range_of(case[slot]) for case in cases]) for slot in cases[0]}
+        distinct = {slot: {id(case[slot]): case[slot] for case in cases}.values() for slot in cases[0]}
+        by_slot = {slot: _spanning(list(map(range_of, sources))) for slot, sources in distinct.items()}
         by_sample = stacked(by_slot, functools.partial(np.stack, axis=1))
         return [by_sample[sample] for sample in bound.samples]
 

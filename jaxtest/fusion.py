@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -15,6 +14,11 @@ def lookup(table: Any, index: Array) -> Array:
     """`table[index]` for a vector. XLA clamps an unsigned index on one side only, which saves a third of the time."""
     layout = lax.GatherDimensionNumbers((), (0,), (0,))
     return lax.gather(table, index.astype(jnp.uint32)[..., None], layout, (1,), mode="clip")
+
+
+def lookup_apart(table: Any, index: Array) -> Array:
+    """`lookup` in a loop of its own, so that the work before and after it vectorises."""
+    return unfused(lookup(table, unfused(index)))
 
 
 def scatter(combine: Callable[..., Array], table: Array, index: Array, values: Array) -> Array:
@@ -60,18 +64,16 @@ def fold_rows(combine: Any, array: Array, axis: int = 0, *, apart: bool = True) 
     if rows > WRITTEN_OUT:
         return combine.reduce(array, axis=axis).astype(array.dtype)
 
-    def written_out() -> Array:
+    def written_out(array: Array) -> Array:
         return functools.reduce(combine, [lax.index_in_dim(array, row, axis, False) for row in range(rows)])
 
-    return unfused(array, written_out) if apart and rows > FUSED_ROWS else written_out()
+    return unfused(written_out(unfused(array))) if apart and rows > FUSED_ROWS else written_out(array)
 
 
 def fold_lookups(combine: Any, pick: Callable[[Array], Array], indices: Array, axis: int) -> Array:
     """`fold_rows` of the lookups `pick(indices)`, in one loop that never stores them."""
     rows = range(indices.shape[axis])
-    return unfused(
-        indices, lambda: functools.reduce(combine, [pick(lax.index_in_dim(indices, row, axis, False)) for row in rows])
-    )
+    return unfused(functools.reduce(combine, [pick(lax.index_in_dim(indices, row, axis, False)) for row in rows]))
 
 
 def _in_order(a: Array, b: Array) -> tuple[Array, Array]:
@@ -88,7 +90,7 @@ def _least_two_of_both(one: tuple[Array, ...], other: tuple[Array, ...]) -> tupl
     return least, second
 
 
-def _least_two(array: Array, apart: bool) -> tuple[Array, ...]:
+def _least_two(array: Array) -> tuple[Array, ...]:
     """Along the first axis, by a knockout tournament."""
     if len(array) > WRITTEN_OUT:
         last = jnp.array(jnp.nan, array.dtype)
@@ -98,16 +100,13 @@ def _least_two(array: Array, apart: bool) -> tuple[Array, ...]:
         half = len(rows) // 2
         return _least_two_of_both(among(rows[:half]), among(rows[half:])) if half else (array[rows[0]],)
 
-    everyone = range(len(array))
-    if not apart:
-        return among(everyone)
-    return unfused(array, lambda: among(everyone)[0]), unfused(array, lambda: among(everyone)[1])
+    return tuple(map(unfused, among(range(len(array)))))
 
 
-def sorted_rows(array: Array, *, apart: bool = True) -> Array:
+def sorted_rows(array: Array) -> Array:
     """Two or more rows of floats, sorted along the first axis with NaNs last. XLA's own sort does not vectorise.
 
-    The two least are found first, since often no others are used, and XLA then drops the rest. `apart` is as above.
+    The two least are found first, since often no others are used, and XLA then drops the rest.
     """
 
     def insert(index: Array, kept: Array) -> Array:
@@ -115,15 +114,9 @@ def sorted_rows(array: Array, *, apart: bool = True) -> Array:
         return _in_order(kept, moved_up)[0]
 
     by_insertion = lax.fori_loop(0, len(array), insert, jnp.full_like(array, jnp.nan))
-    return jnp.concatenate([*(row[None] for row in _least_two(array, apart)), by_insertion[2:]])
+    return jnp.concatenate([*(row[None] for row in _least_two(unfused(array))), by_insertion[2:]])
 
 
-def unfused(witness: Any, compute: Callable[[], Array]) -> Array:
-    """`compute()`, in a loop of its own. That takes a branch, on a test of any traced `witness` that always holds."""
-
-    def branch() -> Array:
-        return lax.cond(
-            jnp.ravel(witness)[0].astype(jnp.int32) | 1 != 0, compute, lambda: jnp.zeros_like(jax.eval_shape(compute))
-        )
-
-    return lax.platform_dependent(cpu=branch, default=compute)  # a GPU would wait for the host at each branch
+def unfused(array: Any) -> Array:
+    """`array`, which a CPU stores whole: the loop that makes it is not fused with those that use it."""
+    return lax.platform_dependent(array, cpu=lax.optimization_barrier, default=lambda array: array)

@@ -9,8 +9,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxtest.divergences import pooling_loss
-from jaxtest.numerics import cross, deviance, log, log_gamma_remainder, log_ratio, real, residual, total
+from jaxtest.numerics import cross, deviance, log_gamma_remainder, log_ratio, real, residual, rough_deviance, total
 from jaxtest.symbol_sums import symbol_sum
+
+TRACE = 1e-20  # keeps a float32 off 0, and is lost in any count
 
 
 def sample_size(counts: Array, *others: Array) -> Array:
@@ -87,18 +89,20 @@ def two_sample_loss(a: Array, b: Array) -> Array:
 
 
 def two_sample_loss_at_most(a: Array, b: Array) -> Array:
-    """A little over `two_sample_loss`. Its terms cancel, but do not depend on the sizes, and so can be looked up."""
-
-    def times_log(count: Array) -> Array:
-        return count * log(jnp.maximum(count, 1))
-
-    def pooling(a: Array, b: Array) -> Array:
-        return times_log(real(a)) + times_log(real(b)) - times_log(real(a + b))
-
-    a_size, b_size = total(a), total(b)
-    # A count's log is under 23, so the terms err by under 512 roundings of the size, and each addition by one more.
-    rounding = (512 + a.shape[-1]) * jnp.finfo(float).eps * (a_size + b_size)
-    return symbol_sum(pooling, a, b) + (rounding - pooling(a_size, b_size))[..., 0]
+    """A thousandth over `two_sample_loss`, and several times quicker, since it is in float32."""
+    b_size = total(b).astype(jnp.float32)
+    a = a.astype(jnp.int32)  # as the engine keeps counts, so that XLA skips float64 altogether
+    b = b.astype(jnp.int32)
+    a_size = a.sum(axis=-1, keepdims=True, dtype=jnp.int32).astype(jnp.float32)
+    a = a.astype(jnp.float32)
+    b = b.astype(jnp.float32)
+    sizes = a_size + b_size
+    pooled = (a + b) * (1 / (sizes + TRACE))
+    terms = rough_deviance(a, pooled * a_size + TRACE) + rough_deviance(b, pooled * b_size + TRACE)
+    # A term errs by 2⁻¹² of itself, by some roundings of its gap, and by the square of its expected count's rounding.
+    # A squared gap is at most twice the term times a count of `a`, which turns the second into a part of `a_size`.
+    room = 2**-10 + a.shape[-1] * 2**-23  # the latter for the additions
+    return terms.sum(axis=-1) * (1 + room) + (2**-28 * a_size + 2**-42 * sizes)[..., 0]
 
 
 def surprise(x: Array, train: Array, prior: Array | float) -> Array:

@@ -40,6 +40,12 @@ def _bits(x: Array) -> Array:
     return lax.bitcast_convert_type(x, f"int{8 * x.dtype.itemsize}")
 
 
+def _nearest_power(a: Array, b: Array) -> Array:
+    """The power of two that is nearest to a/b, as what multiplying by it adds to a float's bits."""
+    mantissa = jnp.finfo(a.dtype).nmant
+    return (_bits(a) - _bits(b) + (1 << (mantissa - 1))) & -(1 << mantissa)
+
+
 def _log_parts(a: Array, b: Array, gap: Array) -> tuple[Array, Array, Array]:
     """k, v and tail with log(a/b) = k log 2 + 2v + tail, for positive a and b.
 
@@ -48,7 +54,7 @@ def _log_parts(a: Array, b: Array, gap: Array) -> tuple[Array, Array, Array]:
     """
     mantissa = jnp.finfo(a.dtype).nmant
     exponent = jnp.finfo(a.dtype).nexp
-    shift = (_bits(a) - _bits(b) + (1 << (mantissa - 1))) & -(1 << mantissa)
+    shift = _nearest_power(a, b)
     # Both are brought near 1, since the difference of two tiny floats would be flushed to 0.
     lift = jnp.where(shift == 0, 0, _bits(jnp.ones((), a.dtype)) - (_bits(b) & -(1 << mantissa)))
     a, b = (lax.bitcast_convert_type(bits + lift, a.dtype) for bits in (_bits(a) - shift, _bits(b)))
@@ -128,6 +134,15 @@ def _deviance_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
     a, b, gap = primals
     slope_b = jnp.where(_is_zero(a), 1, -_quotient(gap, b))
     return deviance(*primals), finite_or_zero(log_ratio(*primals)) * tangents[0] + slope_b * tangents[1]
+
+
+def rough_deviance(a: Array, b: Array) -> Array:
+    """`deviance` in a third of the steps, for float32 with b > 0, to 2⁻¹² of itself and ten roundings of a - b."""
+    shift = _nearest_power(a, b)
+    a_shifted = lax.bitcast_convert_type(_bits(a) - shift, a.dtype)
+    v = (a_shifted - b) / (a_shifted + b)
+    log_of_power = shift.astype(a.dtype) * (math.log(2) / 2**23)
+    return a * (log_of_power + v * horner(v * v, [2, 2 / 3, 2 / 5])) - (a - b)
 
 
 def power_deviance(a: Array, b: Array, gap: Array, power: Array) -> Array:

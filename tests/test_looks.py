@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import itertools
+import math
 from fractions import Fraction
 
 import jax.numpy as jnp
@@ -190,16 +191,20 @@ def test_the_mean_length_grows_at_the_predicted_rate():
 
 
 @pytest.mark.parametrize("rule", [jt.rules.sequential, jt.rules.unnikrishnan])
-@pytest.mark.parametrize("size", [3, 10**4, 10**9])
-def test_a_ceiling_is_just_over_its_rule(rule, size):
-    generator = np.random.default_rng(size)
-    laws = generator.dirichlet(np.ones(5), 3)
-    train = generator.multinomial(size, laws)
-    x = np.concatenate([train, generator.multinomial(size, laws[0], 200), generator.multinomial(1, laws[1], 5)])
-    with in_float64():
-        excess = np.asarray(ceiling_of(rule)(x, train) - rule(x, train).max(axis=-1))
-    assert excess.min() > 0
-    assert excess.max() < 1e-12 * size
+@pytest.mark.parametrize("shape", [(2,), (300,), (4, 4)])
+def test_a_ceiling_is_just_over_its_rule(rule, shape):
+    generator = np.random.default_rng(shape)
+    sizes = [1, 7, 100, 10**4, 10**6, 2**24 + 1, 10**9]
+    for n, n_train, spread in itertools.product(sizes, sizes, [0.05, 5]):
+        law, other = generator.dirichlet(np.full(math.prod(shape), spread), 2)
+        laws = [law, other if spread < 1 else law]  # where the laws are equal, the terms cancel most
+        train = generator.multinomial(n_train, laws).reshape(2, *shape)
+        x = generator.multinomial(n, law, 100).reshape(-1, *shape)
+        with in_float64():
+            best = np.asarray(rule(x, train).max(axis=-1))
+            excess = np.asarray(ceiling_of(rule)(x, train)) - best
+        assert (excess > 0).all()
+        assert (excess < 0.002 * best + 1e-8 * n + 1e-12 * n_train).all()
 
 
 @pytest.mark.slow

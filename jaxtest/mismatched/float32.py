@@ -45,8 +45,8 @@ def fit_in_float32(family: ExponentialFamily, target: Array, width: int) -> Fits
     def fit_tile(index: Array, fits: Fits) -> Fits:
         first = jnp.minimum(index * width, lanes - width)  # the last tile overlaps the one before
         part = lax.dynamic_slice_in_dim(target, first, width, axis=1)
-        last = _iterate(family32, unfused(first, lambda: part.astype(jnp.float32)))
-        checked = _check_in_float64(family, unfused(first, lambda: part), last)
+        last = _iterate(family32, unfused(part.astype(jnp.float32)))
+        checked = _check_in_float64(family, unfused(part), last)
         return with_tile(fits, checked, first)
 
     tiles = (lanes + width - 1) // width
@@ -89,7 +89,7 @@ def _check_in_float64(family: ExponentialFamily, target: Array, last: _Iterate) 
     """The value at `last.r`, which has converged if the slope there is small enough."""
     r = last.r.astype(target.dtype)
     excess, mean, _ = family.first_order().moments(r)
-    value = unfused(r, lambda: sum_rows(r * target) - log1p(excess))
+    value = unfused(sum_rows(r * target) - log1p(excess))
     slope = (target - mean).astype(jnp.float32)
     direction = cholesky.solve(last.factor, slope)
     decrement = sum_rows(slope * direction)

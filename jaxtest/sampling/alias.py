@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtest.fusion import lookup, unfused
+from jaxtest.fusion import lookup_apart, unfused
 
 # Tables are padded to these lengths, so that a new law seldom compiles anything.
 LENGTHS = (2**14, 2**17, 2**20, 2**23)
@@ -60,10 +60,10 @@ def widened(table: np.ndarray) -> np.ndarray:
     return room
 
 
-def draw(table: Array, start: Any, bits: Any, words: Callable[[], Array]) -> Array:
-    """A column of the row at `start`, for each of the random `words()`. `start` and `bits` are int32."""
-    word = unfused(table, lambda: words().view(jnp.int64))
+def draw(table: Array, start: Any, bits: Any, words: Array) -> Array:
+    """A column of the row at `start`, for each of the random `words`. `start` and `bits` are int32."""
+    word = unfused(words.view(jnp.int64))
     mask = (1 << bits) - 1
     index = start + (word.astype(jnp.int32) & mask)
-    entry = unfused(table, lambda: lookup(table, index))
+    entry = lookup_apart(table, index)
     return jnp.where(word | mask < entry, word, entry).astype(jnp.int32) & mask

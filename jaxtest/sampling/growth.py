@@ -32,5 +32,5 @@ class OneSymbol(NamedTuple):
         return OneSymbol(np.append(0, np.cumsum(widths))[:, None])
 
     def grow(self, states: Array, memory: tuple[()]) -> tuple[Array, tuple[()]]:
-        number = unfused(self.edges, lambda: (states >> 2).astype(jnp.int64))  # a state is itself a random word
+        number = unfused((states >> 2).astype(jnp.int64))  # a state is itself a random word
         return (self.edges[:-1] <= number) & (number < self.edges[1:]), memory

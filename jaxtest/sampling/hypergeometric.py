@@ -51,10 +51,7 @@ def by_rejection(states: Array, symbols: Array, count: Array, smaller: Array, la
 
     def attempt(carry: tuple[Array, Any]) -> tuple[Array, Any]:
         drawn, tries = carry
-        u, v = (
-            unfused(tries, functools.partial(bits.uniform, states, symbols + (2 * tries + word) * ATTEMPT_STRIDE))
-            for word in (1, 2)
-        )
+        u, v = (unfused(bits.uniform(states, symbols + (2 * tries + word) * ATTEMPT_STRIDE)) for word in (1, 2))
         candidate = jnp.floor(centre + half_width * (2 * v - 1) / u)
         offset = candidate - mode
         cells = at_mode + signs * offset

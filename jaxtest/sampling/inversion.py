@@ -4,7 +4,6 @@ Each binomial is a quantile. A cheap formula gives nearly all of them, and says 
 those few are settled by summing the pmf. Rejection would retry one draw in eight, which vectorises badly.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -48,10 +47,10 @@ EXPANSION = (
 
 def normal(state: Array, index: Array) -> Array:
     """A standard normal, by Box and Muller. The sine is its Taylor series, since XLA's does not vectorise."""
-    u, v = (unfused(state, functools.partial(bits.uniform, state, at)) for at in (index, index + SECOND_WORD))
+    u, v = (unfused(bits.uniform(state, at)) for at in (index, index + SECOND_WORD))
     angle = math.pi * (v - 0.5)
     sine = angle * horner(angle * angle, [(-1) ** j / math.factorial(2 * j + 1) for j in range(11)])
-    return unfused(state, lambda: jnp.sqrt(-2 * log_ratio(u, jnp.ones(()), u - 1)) * sine)
+    return unfused(jnp.sqrt(-2 * log_ratio(u, jnp.ones(()), u - 1)) * sine)
 
 
 def normal_cdf(w: Array) -> Array:
@@ -105,7 +104,7 @@ def by_first_terms(n: Array, p: Array, u: Array) -> Array:
     """The quantile at u, or UNSURE if it is STEPS or more."""
     odds = p / (1 - p)
     ratios = [(n + 1) * odds * (1 / k) - odds for k in range(1, STEPS + 1)]
-    count = _walk(u, unfused(n, lambda: jnp.exp(n * log1p(-p))), ratios)[0]
+    count = _walk(u, unfused(jnp.exp(n * log1p(-p))), ratios)[0]
     return jnp.where(count < STEPS, jnp.minimum(count, n), UNSURE)
 
 
@@ -169,7 +168,7 @@ class Inversion(NamedTuple):
             small = n * p < SMALL_MEAN
 
             def of_small() -> Array:
-                u = unfused(n, lambda: bits.uniform(states, symbols))
+                u = unfused(bits.uniform(states, symbols))
                 return by_first_terms(n.astype(float), p, u).astype(jnp.int32)
 
             def with_large(drawn: Array) -> Array:

@@ -85,10 +85,8 @@ class Leaps:
     def _leap(self, states: Array, index: Array, at: Array) -> list[Array]:
         """The payload [words][lanes] of one leap from the chain's state `at`."""
         start = (at + jnp.where(index > 0, self.size, 0).astype(jnp.int32)) << self.log_width
-        entry = unfused(
-            at, lambda: start + alias.draw(self.table, start, self.log_width, lambda: bits.word(states, index))
-        )
-        return [unfused(at, lambda words=words: lookup(words, entry)) for words in self.payloads]  # type: ignore[misc]
+        entry = unfused(start + alias.draw(self.table, start, self.log_width, bits.word(states, index)))
+        return [unfused(lookup(words, entry)) for words in self.payloads]
 
     def _added(self, states: Array, at: Array) -> tuple[Array, Array]:
         def leap(index: Array, carry: tuple[list[Array], Array]) -> tuple[list[Array], Array]:
@@ -111,7 +109,7 @@ class Leaps:
             counts, at = carry
             (payload,) = self._leap(states, index, at)
             cells = (payload >> shifts).astype(jnp.int32) & (2**cell_bits - 1)
-            places = unfused(at, lambda: cells * lanes + jnp.arange(lanes, dtype=jnp.int32))
+            places = unfused(cells * lanes + jnp.arange(lanes, dtype=jnp.int32))
             counts = scatter(lax.scatter_add, counts, places, jnp.ones(places.shape, jnp.int32))
             return counts, (payload >> LISTING_BITS).astype(jnp.int32)
 

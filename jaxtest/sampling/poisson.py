@@ -53,7 +53,7 @@ class Poisson(NamedTuple):
         def draw_group(top: Array) -> Array:
             start, log_width, first = jnp.split(lax.dynamic_slice_in_dim(self.layout, top, group), 3, axis=1)
             symbols = top + jnp.arange(group)[:, None]
-            return first + alias.draw(self.table, start, log_width, lambda: bits.word(states, symbols))
+            return first + alias.draw(self.table, start, log_width, bits.word(states, symbols))
 
         counts = in_tiles(draw_group, group, jnp.zeros((size, lanes), jnp.int32))
         lacking = self.rest.n - counts.sum(axis=0, dtype=jnp.int32)

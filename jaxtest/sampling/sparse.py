@@ -23,7 +23,7 @@ class Sparse(NamedTuple):
     def symbols(self, states: Array, positions: Array) -> Array:
         """The symbols [positions, lanes] at these places of each trial's sequence."""
         log_width = np.int32(len(self.table).bit_length() - 1)
-        return alias.draw(self.table, 0, log_width, lambda: bits.word(states, positions[:, None]))
+        return alias.draw(self.table, 0, log_width, bits.word(states, positions[:, None]))
 
     def draw(self, states: Array, earlier: Array | None = None, steps: int = STEPS) -> Array:
         """Counts [|A|, lanes] for the trials with these states [lanes], added to any `earlier` ones."""

@@ -123,7 +123,7 @@ def looked_up(table: Array, states: Array, counts: Array, symbols: Array, layout
     plan = Layout(*jnp.split(layout, len(Layout._fields), axis=1))
     row = counts.clip(plan.least, plan.most) - plan.least
     start = plan.start + (row << plan.bits)
-    column = alias.draw(table, start, plan.bits, lambda: bits.word(states, symbols))
+    column = alias.draw(table, start, plan.bits, bits.word(states, symbols))
     return jnp.minimum(column + plan.first_column(row), counts)
 
 

@@ -98,6 +98,6 @@ def _in_steps(n: Any, lanes: int, flip: Array, settings: Array, binomial: Callab
     counts = jnp.zeros((size + -size % group, lanes), jnp.int32)
     first = counts[:group].at[0].set(jnp.asarray(n).astype(jnp.int32))
     if size == 2:  # XLA would unroll a loop of one step, and then fuse it into scalar code four times slower
-        drawn = unfused(first, lambda: binomial(first, jnp.ones((1, 1), jnp.int32), settings[1:]))
+        drawn = unfused(binomial(first, jnp.ones((1, 1), jnp.int32), settings[1:]))
         return jnp.where(flip[1:] == jnp.array([[True], [False]]), drawn, first - drawn)
     return written(len(steps), *lax.fori_loop(0, len(steps), step, (counts, first, first)))[:size]

@@ -69,7 +69,7 @@ class Judge:
         """The largest score [lanes] or a little more, and NaN if any score is."""
         counts = stacked(slots, jnp.stack)
         if self.ceiling:
-            return self.ceiling.score(counts, apart=False)
+            return self.ceiling.score(counts)
         return fold_rows(jnp.maximum, self.rule.score(counts))
 
     def nearest_stop(self, passed: Array) -> Array:
@@ -94,16 +94,12 @@ class Judge:
             size = jnp.where(jnp.isinf(best), 0, jnp.abs(best))
             error = gap_of_tie = jnp.maximum(own.tie, own.tie_share * size)
             doubt = gap_of_doubt = jnp.maximum(own.doubt, own.doubt_share * size)
-        least_tied = unfused(best, lambda: best - gap_of_tie)
-        least_close = unfused(best, lambda: best - gap_of_doubt)
-
-        def count_leaders() -> Array:
-            marks = jnp.where(values >= least_tied, 1.0, jnp.where(values >= least_close, CLOSE, 0.0))
-            return fold_rows(jnp.add, marks, apart=False)
-
-        counted = unfused(best, count_leaders)
+        least_tied = unfused(best - gap_of_tie)
+        least_close = unfused(best - gap_of_doubt)
+        marks = jnp.where(values >= least_tied, 1.0, jnp.where(values >= least_close, CLOSE, 0.0))
+        counted = unfused(fold_rows(jnp.add, marks, apart=False))
         leaders = jnp.floor(counted)
-        share = unfused(best, lambda: 1 / jnp.maximum(leaders, 1))
+        share = unfused(1 / jnp.maximum(leaders, 1))
         reached = self._count_reached(best + error)
         within_doubt = self._count_reached(best + doubt)
         in_doubt = jnp.isnan(best) | ((within_doubt > passed) & ((counted > leaders) | (within_doubt > reached)))

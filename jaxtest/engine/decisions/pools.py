@@ -53,7 +53,7 @@ def _judged(judge: Judge, counts: Mapping[str, Array], looks: Any, passed: Array
     goes_on = (passed >= 0) & (passed < len(places))
     verdict = judge.verdict(counts, looks, passed)
     after = jnp.where(verdict.in_doubt, in_doubt(passed), jnp.maximum(verdict.reached, passed))
-    after = unfused(passed, lambda: jnp.where(goes_on, after, passed))
+    after = unfused(jnp.where(goes_on, after, passed))
     stops = (passed <= places) & (places < after)
     return product(verdict.shares, stops.astype(float), 1), after
 
@@ -79,7 +79,7 @@ def first_look(judge: Judge, samples: Samples, passed: Array, used: int) -> tupl
     def judged(counts: Mapping[str, Array], passed: Array) -> tuple[Array, Array]:
         if not judge.ceiling:
             return _judged(judge, counts, 0, passed)
-        all_short = (judge.best_at_most(counts) < judge.nearest_stop(passed)).all()
+        all_short = (unfused(judge.best_at_most(counts)) < judge.nearest_stop(passed)).all()
         return lax.cond(all_short, lambda: (empty, passed), lambda: _judged(judge, counts, 0, passed))
 
     def add_tile(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -101,28 +101,25 @@ def first_look(judge: Judge, samples: Samples, passed: Array, used: int) -> tupl
 
 def _gathered(pool: Pool, places: Array) -> Pool:
     """One tile, of the trials at these `places` of a pool."""
-    tiles, lanes = jnp.divmod(places, pool.passed.shape[-1])
+    tiles, lanes = jnp.divmod(places.astype(jnp.uint32), pool.passed.shape[-1])
 
     def gather(block: Array) -> Array:
-        rows = np.arange(block[0, ..., 0].size, dtype=np.int32).reshape(*block.shape[1:-1], 1)
+        rows = np.arange(block[0, ..., 0].size, dtype=np.uint32).reshape(*block.shape[1:-1], 1)
         at = (tiles * rows.size + rows) * block.shape[-1] + lanes
-        return unfused(places, lambda: block.ravel().at[at.astype(jnp.uint32)].get(mode="clip"))
+        return unfused(block.ravel().at[unfused(at)].get(mode="clip"))
 
     return jax.tree.map(gather, pool)
 
 
 def _run_ahead(judge: Judge, growers: Growers, tile: Pool, ends: Array, steps: Array) -> Pool:
-    """A tile's trials at their next looks that may pass a threshold, or after `steps`, or at their `ends` if sooner.
-
-    In the loop every array has 64 bits to a lane, as the scores do, since mixed widths vectorise badly.
-    """
+    """A tile's trials at their next looks that may pass a threshold, or after `steps`, or at their `ends` if sooner."""
 
     def state(stream: Array) -> Array:
-        return unfused(ends, lambda: bits.skip(bits.word(stream, tile.numbers), tile.looks))
+        return unfused(bits.skip(bits.word(stream, tile.numbers), tile.looks))
 
     states = {slot: state(stream) for slot, (_, stream) in growers.items()}
-    nearest = unfused(ends, lambda: judge.nearest_stop(tile.passed))
-    most = (ends - tile.looks).astype(float)
+    nearest = unfused(judge.nearest_stop(tile.passed))
+    most = ends - tile.looks
 
     def step(index: Array, carry: tuple[Any, ...]) -> tuple[Any, ...]:
         grown, memories, allowed = carry
@@ -134,11 +131,10 @@ def _run_ahead(judge: Judge, growers: Growers, tile: Pool, ends: Array, steps: A
         is_short = judge.best_at_most(tile.counts | grown) < nearest  # a NaN is not
         return grown, memories, jnp.where(is_short | ~goes_on, allowed, index + 1)
 
-    start = {slot: tile.counts[slot].astype(float) for slot in growers}, tile.memories, most
-    grown, memories, allowed = lax.fori_loop(0, steps, step, start)
+    start = {slot: tile.counts[slot] for slot in growers}, tile.memories, most
+    grown, memories, allowed = lax.fori_loop(np.int32(0), steps, step, start)
     taken = allowed.clip(0, steps).astype(jnp.int32)
-    counts = {slot: each.astype(jnp.int32) for slot, each in grown.items()}
-    return tile._replace(looks=tile.looks + taken, counts=tile.counts | counts, memories=memories)
+    return tile._replace(looks=tile.looks + taken, counts=tile.counts | grown, memories=memories)
 
 
 class Counts(NamedTuple):

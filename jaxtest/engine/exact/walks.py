@@ -20,7 +20,7 @@ lazy from scipy.special import gammaln
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.exact.listed import ListedSample, growths
 from jaxtest.engine.weighted import LOG_RANGE
-from jaxtest.fusion import lookup, sum_rows, unfused
+from jaxtest.fusion import lookup_apart, sum_rows
 from jaxtest.model import Model
 from jaxtest.numerics import deviance, log, log_gamma_remainder, log_ratio
 from jaxtest.paths import Growth
@@ -118,7 +118,7 @@ class Walk:
             return Position(counts, jnp.where(live, log_ways, -jnp.inf).astype(float)), wrapped
         at = raised * self.factors.shape[1] + moved
         share = live / below
-        both = unfused(moved, lambda: lookup(self.factors.ravel(), at))
+        both = lookup_apart(self.factors.ravel(), at)
         roots = [both.real, both.imag][: len(position.probabilities)]
         probabilities = [
             before * root * (root * share) for before, root in zip(position.probabilities, roots, strict=True)

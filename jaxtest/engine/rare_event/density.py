@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.rare_event.kernels import by_tiles
 from jaxtest.engine.rare_event.ladders import Ladder
-from jaxtest.fusion import lookup, unfused
+from jaxtest.fusion import lookup_apart, unfused
 from jaxtest.numerics import log
 
 BUNDLE = 16  # tilts that are added to a mixture's density at a time. Their terms then stay in a CPU's cache.
@@ -61,7 +61,7 @@ class Ladders(NamedTuple):
             return log_ratios
         first = cells[self.pair[0]]
         second = cells[self.pair[1]]
-        counts = unfused(cells, lambda: jnp.concatenate([first, second, first + second]))
+        counts = unfused(jnp.concatenate([first, second, first + second]))
         return jnp.concatenate([log_ratios, self.reshuffles.log_ratios(counts)])
 
     def tabulated(self) -> Ladders:
@@ -92,14 +92,14 @@ class _Sums(NamedTuple):
     def add(self, log_terms: Array, is_own: Array) -> _Sums:
         """With more components [components, lanes]. Rows are taken one by one, since a reduction is not vectorised."""
         peak = functools.reduce(jnp.maximum, log_terms, self.peak)
-        terms = unfused(peak, lambda: jnp.exp((log_terms - peak).astype(jnp.float32)))
+        terms = unfused(jnp.exp((log_terms - peak).astype(jnp.float32)))
         scale = jnp.exp((self.peak - peak).astype(jnp.float32))
         return _Sums(peak, sum(terms, scale * self.whole), sum(jnp.where(is_own, 0, terms), scale * self.without))
 
 
 def _log_densities(mixture: Mixture, block: tuple[Array, Array]) -> tuple[Array, Array]:
     cells, components = block
-    own = unfused(components, lambda: lookup(mixture.chance_finds, components))
+    own = lookup_apart(mixture.chance_finds, components)
     counts = cells.astype(float)
 
     def add_bundle(index: Array, sums: _Sums) -> _Sums:
@@ -109,7 +109,7 @@ def _log_densities(mixture: Mixture, block: tuple[Array, Array]) -> tuple[Array,
     zeros = jnp.zeros(len(own), jnp.float32)
     sums = _Sums(jnp.full(len(own), np.finfo(float).min), zeros, zeros)
     sums = lax.fori_loop(np.int32(0), mixture.tilts.used, add_bundle, sums)
-    sums = sums.add(unfused(own, lambda: mixture.ladder_log_terms(cells)), jnp.zeros((), bool))
+    sums = sums.add(unfused(mixture.ladder_log_terms(cells)), jnp.zeros((), bool))
     return sums.peak + log(sums.whole.astype(float)), sums.peak + log(sums.without.astype(float))
 
 
@@ -135,7 +135,7 @@ def parts(mixture: Mixture, block: tuple[Array, Array]) -> tuple[Array, Array]:
         return jnp.exp((log_terms - log_mixture).astype(jnp.float32))
 
     def with_bundle(index: Array, done: Array) -> Array:
-        return done.at[index].set(unfused(index, lambda: parts_of(mixture.tilts.bundle(index).log_terms(counts))))
+        return done.at[index].set(unfused(parts_of(mixture.tilts.bundle(index).log_terms(counts))))
 
     empty = jnp.zeros((*mixture.tilts.log_shares.shape, len(log_mixture)), jnp.float32)
     of_tilts = lax.fori_loop(np.int32(0), mixture.tilts.used, with_bundle, empty)

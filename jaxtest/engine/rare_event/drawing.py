@@ -64,7 +64,7 @@ def _log_gamma_variates(states: Array, shape: Array) -> Array:
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         drawn, tries = carry
         normal = inversion.normal(bits.word(states, 2 * tries + 1), columns)
-        uniform = unfused(states, lambda: bits.uniform(bits.word(states, 2 * tries + 2), columns))
+        uniform = unfused(bits.uniform(bits.word(states, 2 * tries + 2), columns))
         step = scale * normal
         log_cube = 3 * log1p(step)  # NaN under -1, which fails the test
         keep = log(uniform) < normal**2 / 2 + centre * (log_cube - step * (3 + step * (3 + step)))
@@ -72,7 +72,7 @@ def _log_gamma_variates(states: Array, shape: Array) -> Array:
 
     undrawn = jnp.full_like(shape, jnp.nan)
     drawn, _ = lax.while_loop(lambda carry: jnp.isnan(carry[0]).any(), attempt, (undrawn, jnp.zeros((), int)))
-    uniform = unfused(states, lambda: bits.uniform(bits.word(states, 0), columns))
+    uniform = unfused(bits.uniform(bits.word(states, 0), columns))
     return log(centre) + drawn + log(uniform) / shape
 
 
@@ -85,7 +85,7 @@ def _dirichlet_multinomials(
     """
     groups, columns, lanes = centres.shape
     # The groups are drawn side by side, as if they were more trials.
-    states = unfused(states, lambda: bits.word(states, jnp.arange(groups)[:, None]).ravel())
+    states = unfused(bits.word(states, jnp.arange(groups)[:, None]).ravel())
     centres = centres.swapaxes(0, 1).reshape(columns, -1)
     concentrations = concentrations.ravel()
     sizes = jnp.broadcast_to(sizes, (groups, lanes)).ravel().astype(jnp.int32)
@@ -110,7 +110,7 @@ def _block(
 
     def draw_tile(trials: Array) -> Draws:
         kept = trials < components.ends[-1]
-        chosen = unfused(trials, lambda: jnp.where(kept, count_up_to(components.ends, trials), 0))
+        chosen = unfused(jnp.where(kept, count_up_to(components.ends, trials), 0))
         centres = _picked(components.centres, chosen)
         concentrations = _picked(components.concentrations, chosen)
         cells = _dirichlet_multinomials(bits.word(stream, trials), centres, concentrations, sizes[:, None], tuning)
@@ -122,7 +122,7 @@ def _block(
 def _picked(table: Any, chosen: Array) -> Array:
     """`table[..., chosen]`"""
     starts = jnp.arange(0, table.size, table.shape[-1], dtype=jnp.int32).reshape(*table.shape[:-1], 1)
-    return unfused(chosen, lambda: lookup(table.ravel(), starts + chosen))
+    return unfused(lookup(table.ravel(), starts + chosen))
 
 
 def blocks(target: Target, seed: Seed, components: Components, lanes: int) -> Iterator[Draws]:

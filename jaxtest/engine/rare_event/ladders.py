@@ -59,10 +59,8 @@ def _looked_up(table: Array, rows: Array) -> Array:
     rows = jnp.pad(rows.astype(jnp.uint32), ((0, -terms % passes), (0, 0)), constant_values=len(table) - 1)
 
     def add(total: Array, some: Array) -> tuple[Array, None]:
-        def entries() -> Array:
-            return functools.reduce(jnp.add, (table.at[row].get(mode="clip") for row in some))
-
-        return total + unfused(some, entries), None
+        entries = functools.reduce(jnp.add, (table.at[row].get(mode="clip") for row in some))
+        return total + unfused(entries), None
 
     return lax.scan(add, jnp.zeros((lanes, TABLE_WIDTH)), rows.reshape(passes, -1, lanes))[0].T
 

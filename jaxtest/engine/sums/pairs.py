@@ -49,7 +49,7 @@ def _draw(rows: _Rows, first_symbol: Array, stop: Array, stream: Array, first: A
 
     def add(symbol: Array, sums: tuple[Array, ...]) -> tuple[Array, ...]:
         start, log_width = rows.layout[symbol]
-        entries = start + alias.draw(rows.table, start, log_width, lambda: bits.word(states, symbol))
+        entries = start + alias.draw(rows.table, start, log_width, bits.word(states, symbol))
         return tuple(total + lookup(each, entries) for total, each in zip(sums, rows[2:], strict=True))
 
     return lax.fori_loop(first_symbol, stop, add, tuple(jnp.zeros(LANES, each.dtype) for each in rows[2:]))

@@ -118,7 +118,7 @@ class Bound:
             self, constants=[*program.jaxpr.consts, of_laws, *of_constants, *self.constants], program=program
         )
 
-    def score(self, counts: Mapping[str, Array], *, apart: bool = True) -> Array:
+    def score(self, counts: Mapping[str, Array]) -> Array:
         """The statistic [lanes] or scores [M, lanes], in float64, of counts [|A|, lanes]. For use inside a kernel."""
         program = self.program
         arrays = [counts[name] for name in program.inputs]
@@ -131,7 +131,7 @@ class Bound:
                 for name, part in zip(program.inputs, parts, strict=True)
             ]
             count = parts[0].shape[-1]
-            (value,) = lanes.run(program.jaxpr, self.constants + inputs, count, self.tuning.on_cpu, apart=apart)
+            (value,) = lanes.run(program.jaxpr, self.constants + inputs, count, self.tuning.on_cpu)
             return lanes.broadcast(value, program.result_shape, count).astype(jnp.float64)
 
         tile = lanes.tile_size(program.jaxpr, SCRATCH_BLOCKS * self.tuning.block, self.tuning.on_cpu)

@@ -50,15 +50,28 @@ def _is_lookup(equation: JaxprEqn) -> bool:
 
 
 def _is_short_fold(equation: JaxprEqn) -> bool:
-    """Whether it joins a few rows. A vector is summed faster by a product, but a matrix would first be transposed."""
+    """Whether it joins a few rows. A product sums a float64 vector faster, but would transpose a matrix."""
     if equation.primitive.name not in FOLDS or len(equation.params["axes"]) != 1:
         return False
     operand: Any = equation.invars[0].aval
     is_short = operand.size and operand.shape[equation.params["axes"][0]] <= WRITTEN_OUT
-    return bool(is_short) and (equation.primitive.name != "reduce_sum" or operand.ndim > 1)
+    is_product = equation.primitive.name == "reduce_sum" and operand.ndim == 1 and operand.dtype == np.float64
+    return bool(is_short) and not is_product
 
 
-def _apply(lanes: int, on_cpu: bool, apart: bool, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
+def _is_short_sort(equation: JaxprEqn) -> bool:
+    """Whether it sorts one vector of floats that `sorted_rows` is quick at."""
+    if equation.primitive.name != "sort" or len(equation.invars) != 1:
+        return False
+    operand: Any = equation.invars[0].aval
+    return jnp.issubdtype(operand.dtype, jnp.floating) and operand.ndim == 1 and 2 <= operand.size <= MOST_INSERTED
+
+
+def _pick(lookup: JaxprEqn, vector: Array, indices: Array) -> Array:
+    return traces.bind(lookup, vector, indices[..., None])[0]
+
+
+def _apply(lanes: int, on_cpu: bool, equation: JaxprEqn, inputs: list[Any]) -> list[Any]:
     if on_cpu and equation.primitive.name == "dot_general" and equation.params["precision"] == HIGHEST:
         equation = equation.replace(params=equation.params | {"precision": None})  # as in `fusion.product`
     name = equation.primitive.name
@@ -75,36 +88,33 @@ def _apply(lanes: int, on_cpu: bool, apart: bool, equation: JaxprEqn, inputs: li
     elif tuned and name in VECTORISED:
         outputs = [VECTORISED[name](*arrays)]
     elif on_cpu and _is_short_fold(equation) and inputs[0].lookup:
-        outputs = [fold_lookups(FOLDS[name], *inputs[0].lookup, params["axes"][0])]
+        pick, indices = inputs[0].lookup
+        outputs = [fold_lookups(FOLDS[name], pick, indices, params["axes"][0])]
     elif on_cpu and _is_short_fold(equation):
-        outputs = [fold_rows(FOLDS[name], arrays[0], params["axes"][0], apart=apart)]
+        outputs = [fold_rows(FOLDS[name], arrays[0], params["axes"][0])]
     elif tuned and name == "reduce_sum" and params["axes"] == (arrays[0].ndim - 2,) and arrays[0].size:
         outputs = [sum_rows(arrays[0], -2)]
-    elif tuned and name == "sort" and len(arrays) == 1 and result.ndim == 1 and 2 <= result.size <= MOST_INSERTED:
-        outputs = [sorted_rows(arrays[0], apart=apart)]
+    elif on_cpu and name in FOLDS:  # or XLA hands the steps before it to a library that is ten times slower at them
+        outputs = jax.vmap(bind, axes, -1)(unfused(arrays[0]))
+    elif on_cpu and _is_short_sort(equation):
+        outputs = [sorted_rows(arrays[0])]
     elif name == "reshape" and params["dimensions"] is None:
         outputs = [arrays[0].reshape(*result.shape, lanes)]
     elif name == "broadcast_in_dim":
         dimensions = (*params["broadcast_dimensions"], result.ndim)
         outputs = [jax.lax.broadcast_in_dim(arrays[0], (*result.shape, lanes), dimensions)]
     elif _is_lookup(equation) and axes[0] is None and arrays[1].size:
-        indices = arrays[1][..., 0, :]
-
-        def pick(indices: Array) -> Array:
-            return bind(arrays[0], indices[..., None])[0]
-
-        return [Varying(unfused(indices, lambda: pick(indices)), (pick, indices))]
+        indices = unfused(arrays[1][..., 0, :])
+        pick = functools.partial(_pick, equation, arrays[0])
+        return [Varying(unfused(pick(indices)), (pick, indices))]
     else:
         outputs = jax.vmap(bind, axes, -1)(*arrays)
     return list(map(Varying, outputs))
 
 
-def run(jaxpr: Jaxpr, inputs: Sequence[Any], lanes: int, on_cpu: bool, *, apart: bool = True) -> list[Any]:
-    """The outputs of `jaxpr`, given its constants and then its arguments, some of which are `Varying`.
-
-    `apart` is as for `fusion.fold_rows`. A function that never spreads a sum over rows again is quicker without.
-    """
-    return traces.interpret(jaxpr, inputs, functools.partial(_apply, lanes, on_cpu, apart))
+def run(jaxpr: Jaxpr, inputs: Sequence[Any], lanes: int, on_cpu: bool) -> list[Any]:
+    """The outputs of `jaxpr`, given its constants and then its arguments, some of which are `Varying`."""
+    return traces.interpret(jaxpr, inputs, functools.partial(_apply, lanes, on_cpu))
 
 
 def tile_size(jaxpr: Jaxpr, room: int, on_cpu: bool) -> int:

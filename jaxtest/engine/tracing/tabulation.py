@@ -21,7 +21,7 @@ from jaxtest.engine.tracing import traces
 from jaxtest.engine.tracing.bound import Bound
 from jaxtest.engine.tracing.programs import Program
 from jaxtest.engine.tracing.terms import Reader, Term, variables_of
-from jaxtest.fusion import lookup, unfused
+from jaxtest.fusion import lookup, lookup_apart, unfused
 from jaxtest.model import stacked
 from jaxtest.sampling import alias, tables
 from jaxtest.sources import Multinomial, Source, Transitions
@@ -86,14 +86,14 @@ def _entries(reader: Reader, which: int, given: Any, window: _Window, places: Ar
     def align(array: Any) -> Any:
         if np.size(array) == 1:
             return jnp.broadcast_to(array.ravel(), places.shape) if np.ndim(array) else array
-        return unfused(first, lambda: lookup(jnp.broadcast_to(array, reader.widest).ravel(), places))
+        return lookup_apart(jnp.broadcast_to(array, reader.widest).ravel(), places)
 
     dtype = reader.program.dtype
     rest = first + jnp.arange(len(places)) - align(window.start)
     variables = [jnp.zeros(len(places), dtype)] * (2 * len(reader.program.inputs))
     for variable, least, width in reversed(list(zip(_groups(reader)[which].variables, *window[1:], strict=True))):
         rest, own = jnp.divmod(rest.astype(jnp.int32), align(width))
-        variables[variable] = unfused(first, lambda: align(least) + own).astype(dtype)  # noqa: B023
+        variables[variable] = unfused(align(least) + own).astype(dtype)
     return reader.costly_terms(given, variables, align)[which].array.astype(np.float64)
 
 

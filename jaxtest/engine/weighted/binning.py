@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxtest.fusion import lookup, unfused
+from jaxtest.fusion import lookup_apart, unfused
 from jaxtest.tuning import SHRINK, power_over
 
 BAND_BITS, PLACE_BITS = 15, 16  # that name a band, and a place within it. Together they fit an int32.
@@ -104,16 +104,11 @@ class Binning:
     def locate(self, values: Array) -> Array:
         """The bin of each value. Each infinity has its own, and NaN has the last."""
         offsets = values / 2 - self.centre
-        key = unfused(self.spans, lambda: _key(jnp.where(offsets == 0, 0.0, offsets)))  # -0.0 is 0.0
-        span = lookup(self.spans, key >> PLACE_BITS)
-
-        def bins() -> Array:
-            first = span & PLACE_MASK
-            index = first + (((key & PLACE_MASK) * (span >> PLACE_BITS)) >> PLACE_BITS)
-            if len(self.cuts) > MOST_COMPARED:
-                index += jnp.searchsorted(self.cuts, values, side="right")
-            else:
-                index = sum((~(values < at) for at in self.cuts), start=index)
-            return index.astype(jnp.uint32)
-
-        return unfused(self.spans, bins)
+        key = unfused(_key(jnp.where(offsets == 0, 0.0, offsets)))  # -0.0 is 0.0
+        span = lookup_apart(self.spans, key >> PLACE_BITS)
+        index = (span & PLACE_MASK) + (((key & PLACE_MASK) * (span >> PLACE_BITS)) >> PLACE_BITS)
+        if len(self.cuts) > MOST_COMPARED:
+            index += jnp.searchsorted(self.cuts, values, side="right")
+        else:
+            index = sum((~(values < at) for at in self.cuts), start=index)
+        return unfused(index.astype(jnp.uint32))

@@ -66,7 +66,7 @@ class Running(NamedTuple):
             rows = zip(_unpaired(sums), self.peaks, peaks, strict=True)
             sums = _paired([total * jnp.exp(old - new) for total, old, new in rows])
             logs = [row - lookup(peak, index) for peak, row in zip(peaks, chances, strict=True)]
-            scaled = [unfused(binning.spans, functools.partial(jnp.exp, row)) for row in logs]
+            scaled = [unfused(jnp.exp(unfused(row))) for row in logs]
             weights = list(map(jnp.exp, chances[: len(binning.middles)]))
         else:
             scaled = list(chances)

@@ -200,3 +200,10 @@ def test_a_point_without_neighbours_shows_on_a_long_line(ax):
     logs = np.r_[-np.ones(20), np.nan, -2]
     plot.error(ax, np.arange(22), {"rule": Estimate.from_logs(logs)})
     assert np.flatnonzero(ax.lines[0].get_markevery()).tolist() == [21]
+
+
+def test_an_unseen_answer_is_written_as_a_true_bound():
+    problem = jt.Classes([[1.0, 0.0], [0.0, 1.0]], n=1)
+    ax = Figure().subplots()
+    plot.confusion_matrix(ax, jt.confusion(problem, {"w": jt.rules.wald}, jt.MonteCarlo(50_000))["w"])
+    assert [text.get_text() for text in ax.texts][:2] == ["1", "<8e-5"]  # 1 - 0.025 ** (1 / 50,000) is 7.4e-5

@@ -1,5 +1,6 @@
 """Plots of what `confusion` finds."""
 
+import decimal
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -19,17 +20,18 @@ _DECADES = 6  # under 1, in which a matrix's colours differ
 
 
 def _written(entry: Estimate) -> str:
-    """An entry in two digits. One that was never seen is shown by the top of its interval."""
+    """An entry in two digits, or one if it is small. One that was never seen is shown by the top of its interval."""
     is_unseen = entry.log_value == -np.inf
     log = entry.log_high if is_unseen else entry.log_value
     if log == -np.inf:
         return "0"
-    if log > np.log(0.00095):
-        text = f"{np.exp(log):.2g}" if log < np.log(0.995) or log == 0 else ">0.99"
-    else:
-        power = np.floor((log - np.log(0.95)) / np.log(10))
-        text = f"{np.exp(log - power * np.log(10)):.0f}e{power:.0f}"
-    return f"<{text}" if is_unseen else text
+    if np.log(0.995) <= log < 0 and not is_unseen:
+        return ">0.99"
+    is_small = log < np.log(0.00095)
+    rounding = decimal.ROUND_UP if is_unseen else decimal.ROUND_HALF_EVEN  # a bound must still be one
+    context = decimal.Context(1 if is_small else 2, rounding, Emin=decimal.MIN_EMIN)
+    number = context.normalize(decimal.Context(Emin=decimal.MIN_EMIN).exp(decimal.Decimal(float(log))))
+    return "<" * int(is_unseen) + format(number, "e" if is_small else "f")
 
 
 def confusion_matrix(ax: Axes, result: Confusion, place: int = 0) -> None:

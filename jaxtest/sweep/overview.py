@@ -16,10 +16,13 @@ UNRESOLVED = f"{tables.AT_LEAST} marks a level that the trials cannot resolve"
 def bands(summary: Summary) -> str:
     """What the figures and the overview show around a value."""
     manifest = summary.manifest
-    if manifest.pairs > 1:
-        pairs = f"the finished ones of {manifest.pairs}" if summary.lacks_pairs else manifest.pairs
-        return f"median over {pairs} {'sets' if manifest.decisions else 'pairs'} of laws, with the middle half of them"
-    return "exact" if manifest.method == "exact" else f"with {100 * manifest.confidence:g}% intervals"
+    is_exact = manifest.method == "exact"
+    intervals = f"{100 * manifest.confidence:g}% intervals"
+    if manifest.pairs == 1:
+        return "exact" if is_exact else f"with {intervals}"
+    pairs = f"the finished ones of {manifest.pairs}" if summary.lacks_pairs else manifest.pairs
+    median = f"median over {pairs} {'sets' if manifest.decisions else 'pairs'} of laws, with the middle half of them"
+    return median if is_exact else f"{median} and their {intervals}"
 
 
 def miss_at(manifest: Manifest, level: float) -> str:

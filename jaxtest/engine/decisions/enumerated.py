@@ -74,7 +74,7 @@ def run(job: Job, rule: Bound) -> Answers:
     model = job.model
     types = Types(model, model.slots(rule.samples))
     walks = types.walks()
-    judges = Settler(job, Judge.quick(job, rule))
+    judges = Settler(Judge.quick(job, rule))
     units = Units(types.count, job.tuning.lanes(rule.width, types.count / STEPS), STEPS)
 
     def visit(judge: Judge, stretches: Stretches) -> tuple[np.ndarray, np.ndarray]:

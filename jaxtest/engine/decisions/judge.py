@@ -38,12 +38,12 @@ class Judge:
     """A rule with its ascending `thresholds`, for use inside a kernel.
 
     A quick judge goes by `margins`, and leaves a few trials in doubt. A careful one bounds each score's own rounding
-    error, with `errors`, and doubts only a NaN.
+    error, with `errors`, and doubts only a NaN. Both pass the looks that are far from every threshold.
     """
 
     rule: Bound
     thresholds: Any
-    margins: Any = None  # `Margins`
+    margins: Any  # `Margins`
     errors: Bound | None = None
     ceiling: Bound | None = None  # of the rule: see `jaxtest.ceilings`
 
@@ -51,9 +51,8 @@ class Judge:
     def quick(job: Job, rule: Bound) -> Judge:
         return Judge(rule, job.thresholds, margins=margins.witnessed(job.model, rule))
 
-    @staticmethod
-    def careful(job: Job, rule: Bound) -> Judge:
-        return Judge(rule, job.thresholds, errors=margins.score_of(rule, 0).error_bound())
+    def careful(self) -> Judge:
+        return replace(self, errors=margins.score_of(self.rule, 0).error_bound())
 
     def _own_errors(self, errors: Bound, counts: Mapping[str, Array], values: Array) -> Array:
         def of_class(which: Array) -> Array:
@@ -74,8 +73,6 @@ class Judge:
 
     def nearest_stop(self, passed: Array) -> Array:
         """The score under which a trial is sure to pass no more thresholds than it has, at any look."""
-        if self.errors is not None:
-            return jnp.full(passed.shape, -jnp.inf)
         sizes = jnp.where(jnp.isinf(self.thresholds), 0, jnp.abs(self.thresholds))
         doubt = jnp.maximum(self.margins.doubt.max(), self.margins.doubt_share.max() * sizes)
         return lookup(self.thresholds - 2 * doubt, passed)
@@ -119,9 +116,9 @@ _verdict = kernel(Judge.verdict)
 class Settler:
     """Judges trials whose counts the host holds, and leaves none in doubt."""
 
-    def __init__(self, job: Job, quick: Judge) -> None:
+    def __init__(self, quick: Judge) -> None:
         self.quick = quick
-        self.careful = functools.cache(lambda: Judge.careful(job, quick.rule))
+        self.careful = functools.cache(quick.careful)
 
     def verdict(self, slots: Mapping[str, np.ndarray], look: int = 0) -> Verdict:
         """In NumPy, on the counts [..., trials] of each slot. Raises ValueError if a score is NaN."""

@@ -65,7 +65,7 @@ class _Recursion:
         self.job = job
         self.tests, training = _split(job.model, rule)
         self.training = Types(job.model, training)
-        self.settler = Settler(job, Judge.quick(job, rule))
+        self.settler = Settler(Judge.quick(job, rule))
         self.start = Paths.start(self.tests, job.model.looks[-1])
         self.step = max(1, int(ROOM / _most_carried(job.model, self.tests, len(job.given))))
 

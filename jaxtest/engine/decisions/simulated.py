@@ -114,12 +114,12 @@ class Run:
         self.finished = len(job.given)
         self.draws = Draws(job, model.draws_of(self.slots), seed, trials)
         self.shape = _block_shape(self.draws.width, model.classes or 1, trials, job.tuning, bool(model.looks))
-        quick = replace(quick, rule=self._with_tables(rule))
         if model.looks and (ceiling := ceiling_of(rule.origin.function)):
             (bound,) = prepare(replace(model, classes=None), {rule.name: ceiling}).values()
             quick = replace(quick, ceiling=self._with_tables(bound))
-        self.quick = once_a_device(lambda: quick)
-        self.careful = once_a_device(lambda: Judge.careful(job, rule))
+        with_tables = replace(quick, rule=self._with_tables(rule))
+        self.quick = once_a_device(lambda: with_tables)
+        self.careful = once_a_device(quick.careful)
         self._spare_rooms: dict[Hashable, list[Pool]] = collections.defaultdict(list)
 
     def _with_tables(self, rule: Bound) -> Bound:
@@ -208,7 +208,7 @@ class Run:
             look = packing.earliest + 1
             last = self.ends[self.ends.searchsorted(look)]
             growers = {slot: self.draws.grower(names[slot], int(self.increments[look])) for slot in self.tests}
-            settings = np.array([filled, last, min(steps if judge.margins else 1, last + 1 - look)], np.int32)
+            settings = np.array([filled, last, min(steps, last + 1 - look)], np.int32)
             moved, found, stops = pools.later_looks(judge, growers, pool, room, found, packing.places, settings)
             room = self._room_like(pool) if pool is first else pool  # other hypotheses need the first one's counts
             pool = moved
@@ -229,7 +229,7 @@ class Run:
         """The rest of the tally of a pool's trials in doubt, which are drawn again for a careful judge."""
         marks = np.asarray(pool.passed).ravel()[:filled]
         places = np.flatnonzero(marks < 0)
-        if not judge.margins:
+        if judge.errors:
             tiles, lanes = np.divmod(places[:1], pool.passed.shape[1])
             counts = {slot: np.asarray(each)[tiles, ..., lanes] for slot, each in pool.counts.items()}
             refuse(self.rule, {slot: np.moveaxis(each, 0, -1) for slot, each in counts.items()})

@@ -143,7 +143,7 @@ def run(job: Job, rule: Bound, method: RareEvent) -> Answers:
     never_rejects = job.given == -np.inf
     is_rare[never_rejects, :, -1] = False
     logs[:, never_rejects, :, -1] = -np.inf
-    aims = list(_aims(job, Settler(job, quick), is_rare)) if is_rare.any() else []
+    aims = list(_aims(job, Settler(quick), is_rare)) if is_rare.any() else []
     ends = np.linspace(0, 1, len(aims) + 1).tolist()
     wide = []
     for index, aim in enumerate(aims):

@@ -47,6 +47,7 @@ EXPANSION = (
 
 def normal(state: Array, index: Array) -> Array:
     """A standard normal, by Box and Muller. The sine is its Taylor series, since XLA's does not vectorise."""
+    state = unfused(state)
     u, v = (unfused(bits.uniform(state, at)) for at in (index, index + SECOND_WORD))
     angle = math.pi * (v - 0.5)
     sine = angle * horner(angle * angle, [(-1) ** j / math.factorial(2 * j + 1) for j in range(11)])
@@ -104,7 +105,7 @@ def by_first_terms(n: Array, p: Array, u: Array) -> Array:
     """The quantile at u, or UNSURE if it is STEPS or more."""
     odds = p / (1 - p)
     ratios = [(n + 1) * odds * (1 / k) - odds for k in range(1, STEPS + 1)]
-    count = _walk(u, unfused(jnp.exp(n * log1p(-p))), ratios)[0]
+    count = _walk(u, unfused(jnp.exp(unfused(n * log1p(-p)))), ratios)[0]
     return jnp.where(count < STEPS, jnp.minimum(count, n), UNSURE)
 
 

@@ -91,7 +91,8 @@ class _Sums(NamedTuple):
 
     def add(self, log_terms: Array, is_own: Array) -> _Sums:
         """With more components [components, lanes]. Rows are taken one by one, since a reduction is not vectorised."""
-        peak = functools.reduce(jnp.maximum, log_terms, self.peak)
+        log_terms = unfused(log_terms)
+        peak = unfused(functools.reduce(jnp.maximum, log_terms, self.peak))
         terms = unfused(jnp.exp((log_terms - peak).astype(jnp.float32)))
         scale = jnp.exp((self.peak - peak).astype(jnp.float32))
         return _Sums(peak, sum(terms, scale * self.whole), sum(jnp.where(is_own, 0, terms), scale * self.without))
@@ -109,7 +110,7 @@ def _log_densities(mixture: Mixture, block: tuple[Array, Array]) -> tuple[Array,
     zeros = jnp.zeros(len(own), jnp.float32)
     sums = _Sums(jnp.full(len(own), np.finfo(float).min), zeros, zeros)
     sums = lax.fori_loop(np.int32(0), mixture.tilts.used, add_bundle, sums)
-    sums = sums.add(unfused(mixture.ladder_log_terms(cells)), jnp.zeros((), bool))
+    sums = sums.add(mixture.ladder_log_terms(cells), jnp.zeros((), bool))
     return sums.peak + log(sums.whole.astype(float)), sums.peak + log(sums.without.astype(float))
 
 

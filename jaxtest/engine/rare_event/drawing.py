@@ -12,7 +12,7 @@ from jax import Array, lax
 from jaxtest.engine.devices import kernel
 from jaxtest.engine.rare_event.kernels import by_tiles, count_up_to
 from jaxtest.engine.rare_event.targets import Target
-from jaxtest.fusion import lookup, unfused
+from jaxtest.fusion import lookup_apart, unfused
 from jaxtest.numerics import inverse_root, log, log1p
 from jaxtest.sampling import bits, inversion
 from jaxtest.sampling.bits import Seed
@@ -122,7 +122,7 @@ def _block(
 def _picked(table: Any, chosen: Array) -> Array:
     """`table[..., chosen]`"""
     starts = jnp.arange(0, table.size, table.shape[-1], dtype=jnp.int32).reshape(*table.shape[:-1], 1)
-    return unfused(lookup(table.ravel(), starts + chosen))
+    return lookup_apart(table.ravel(), starts + chosen)
 
 
 def blocks(target: Target, seed: Seed, components: Components, lanes: int) -> Iterator[Draws]:
